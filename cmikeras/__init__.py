@@ -1,0 +1,27 @@
+"""Keras models that stay accurate when the correlation between labels shifts."""
+
+import importlib
+from typing import Any
+
+# Imported at once, so that `keras.saving.load_model` knows their classes.
+from cmikeras import layers, models, penalties
+
+__version__ = "0.1.0"
+
+_LAZY_MODULES = ("callbacks", "datasets", "distribute", "evaluation", "experiments", "plots", "theory")
+_LAZY_FUNCTIONS = ("compare", "predict")
+
+__all__ = ["layers", "models", "penalties"]
+__all__ += [*_LAZY_MODULES, *_LAZY_FUNCTIONS]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"cmikeras.{name}")
+    if name in _LAZY_FUNCTIONS:
+        return getattr(importlib.import_module("cmikeras._compare"), name)
+    raise AttributeError(f"module 'cmikeras' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

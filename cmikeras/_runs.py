@@ -1,0 +1,83 @@
+"""A folder of finished runs, one JSON file each, found again by their settings."""
+
+import hashlib
+import json
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cmikeras._files import atomic_path
+
+FORMAT = 1
+
+
+def fingerprint(*arrays: np.ndarray) -> str:
+    """A short digest of arrays, for settings that must change when the data does."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        if array.dtype.hasobject:
+            raise TypeError("An array of Python objects cannot identify a run. Give it a dtype.")
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        rows = np.atleast_1d(array)
+        for start in range(0, len(rows), 1024):  # In pieces, since it may be a memory map.
+            digest.update(rows[start : start + 1024].tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _encode(value: Any, array: Callable[[np.ndarray], Any]) -> str:
+    def convert(item: Any) -> Any:
+        if isinstance(item, np.ndarray):
+            return array(item)
+        if isinstance(item, np.generic):
+            return item.item()
+        if isinstance(item, Path):
+            return str(item)
+        raise TypeError(
+            "A run's settings and results must be numbers, strings, None, arrays, or lists and "
+            f"dicts of those. Received: {item!r}."
+        )
+
+    return json.dumps(value, default=convert)
+
+
+def run_key(settings: Mapping[str, Any]) -> str:
+    """The name of a run. Order counts inside a setting, as in `attributes`, not between them."""
+    return hashlib.sha256(_encode(sorted(settings.items()), fingerprint).encode()).hexdigest()[:24]
+
+
+def run_once(directory: Path | None, settings: Mapping[str, Any], run: Callable[[], Any]) -> Any:
+    """Return the stored result for `settings`, or call `run` and store what it returns.
+
+    The result always comes back as JSON would give it, so a resumed job equals a fresh one.
+    """
+    if directory is None:
+        return json.loads(_encode(run(), np.ndarray.tolist))
+    path = directory / f"{run_key(settings)}.json"
+    if (record := _read(path)) is not None:
+        return record["result"]
+    directory.mkdir(parents=True, exist_ok=True)  # An unusable folder fails before the work.
+    record = {
+        "format": FORMAT,
+        "settings": json.loads(_encode(dict(settings), fingerprint)),
+        "result": json.loads(_encode(run(), np.ndarray.tolist)),
+    }
+    with atomic_path(path) as temporary:
+        temporary.write_text(json.dumps(record), encoding="utf-8")
+    return record["result"]
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    try:
+        record = json.loads(path.read_bytes())
+        version, _ = record["format"], record["result"]
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        warnings.warn(f"{path} is damaged, so its run is repeated.", stacklevel=3)
+        return None
+    if version != FORMAT:
+        raise ValueError(f"{path} has format {version}, from a later cmikeras. Upgrade to read it.")
+    return record

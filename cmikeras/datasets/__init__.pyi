@@ -1,0 +1,10 @@
+from ._celeba import load_celeba as load_celeba
+from ._colored import colored_mnist as colored_mnist
+from ._digit_pairs import digit_pairs as digit_pairs
+from ._drawn_faces import write_drawn_faces as write_drawn_faces
+from ._mnist import load_mnist as load_mnist
+from ._selection import hide_labels as hide_labels
+from ._selection import subsample as subsample
+from ._streams import resample as resample
+from ._streams import take as take
+from ._toy import toy_task as toy_task

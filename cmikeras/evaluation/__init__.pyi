@@ -1,0 +1,5 @@
+from ._audit import audit as audit
+from ._probes import probe_table as probe_table
+from ._scores import disentanglement_scores as disentanglement_scores
+from ._shift import ShiftReport as ShiftReport
+from ._shift import shift_report as shift_report

@@ -1,0 +1,1 @@
+"""Models that train one latent subspace per attribute."""

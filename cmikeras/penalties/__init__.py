@@ -1,0 +1,1 @@
+"""Adversarial penalties on the dependence between subspaces."""

@@ -1,0 +1,11 @@
+from ._celeba import accuracy_by as accuracy_by
+from ._celeba import group_counts as group_counts
+from ._curves import learning_curves as learning_curves
+from ._curves import shift_curves as shift_curves
+from ._curves import noise_grid as noise_grid
+from ._erasure import erasure_geometry as erasure_geometry
+from ._erasure import latent_scatter as latent_scatter
+from ._erasure import swap_grid as swap_grid
+from ._samples import confusion as confusion
+from ._samples import image_grid as image_grid
+from ._samples import scatter_grid as scatter_grid
