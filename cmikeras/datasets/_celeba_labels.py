@@ -1,0 +1,156 @@
+"""Parse CelebA's attribute and partition lists, as text or as CSV."""
+
+import csv
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from charset_normalizer import from_bytes
+from numpy.typing import NDArray
+
+SPLITS = ("train", "validation", "test")
+
+_IMAGE = re.compile(r"([^/\\]+)\.(?:jpe?g|png)$", re.IGNORECASE)
+_ROW = re.compile(r"\.(?:jpe?g|png)\b", re.IGNORECASE)
+_MINUS, _ZERO, _PLUS, _MISSING = range(4)
+_VALUES = {
+    **dict.fromkeys(("-1", "-1.0", "\N{MINUS SIGN}1"), _MINUS),
+    **dict.fromkeys(("0", "0.0", "false", "no"), _ZERO),
+    **dict.fromkeys(("1", "+1", "1.0", "true", "yes"), _PLUS),
+    **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null"), _MISSING),
+}
+_PARTITIONS = {
+    **{str(index): index for index in range(len(SPLITS))},
+    **{name: index for index, name in enumerate(SPLITS)},
+}
+
+
+@dataclass(frozen=True)
+class AttributeList:
+    """The rows of `list_attr_celeba`."""
+
+    names: list[str]
+    rows: dict[str, int]
+    """From an image's name without its suffix to its row of `values`."""
+    values: NDArray[np.int8]
+    """(images, attributes): 0, 1, or -1 for missing."""
+
+
+def image_stem(path: str) -> str | None:
+    """Return an image's name without folder and suffix, or None if it is not an image's."""
+    match = _IMAGE.search(path)
+    return match[1] if match else None
+
+
+def parse_attributes(content: bytes, origin: str) -> AttributeList:
+    """Read an attribute list. `origin` names the file in errors."""
+    table = _Table(content, origin)
+    names = table.column_names()
+    rows: dict[str, int] = {}
+    lines = []
+    packed = bytearray()
+    for number, stem, cells in table.rows(len(names)):
+        rows[stem] = len(rows)
+        lines.append(number)
+        try:
+            packed += bytes(map(_VALUES.__getitem__, cells))
+        except KeyError:
+            for name, cell in zip(names, cells, strict=True):
+                packed.append(table.look_up(_VALUES, cell, number, f"`{name}` must be 1 or -1"))
+    codes = np.frombuffer(packed, np.uint8).reshape(len(rows), len(names))
+
+    # "No" is -1 in the official file and 0 in recoded copies, where -1 may mean missing.
+    spellings = {"-1": codes == _MINUS, "0": codes == _ZERO}
+    if all(found.any() for found in spellings.values()):
+        rarer = min(spellings, key=lambda value: spellings[value].sum())
+        row, column = np.argwhere(spellings[rarer])[0]
+        raise table.error(
+            lines[row],
+            f"`{names[column]}` is {rarer}, but the file holds both -1 and 0, and either could "
+            "mean no or missing. Use one of them for no, and NA for missing.",
+        )
+    return AttributeList(names, rows, np.array([0, 0, 1, -1], np.int8)[codes])
+
+
+def parse_partition(content: bytes, origin: str) -> dict[str, int]:
+    """Read a partition list into an index of `SPLITS` for each image."""
+    table = _Table(content, origin)
+    expected = "the partition must be 0 (train), 1 (validation) or 2 (test)"
+    return {
+        stem: table.look_up(_PARTITIONS, cell, number, expected)
+        for number, stem, (cell,) in table.rows(1)
+    }
+
+
+class _Table:
+    """Lines that each start with an image's name, under an optional count, title and header."""
+
+    def __init__(self, content: bytes, origin: str) -> None:
+        self._origin = origin
+        text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        lines = str(text or "").splitlines()
+        self._lines = [(n, line) for n, line in enumerate(lines, 1) if line.strip(' \t,;"')]
+        first = next((i for i, (_, line) in enumerate(self._lines) if _ROW.search(line)), None)
+        if first is None:
+            raise ValueError(
+                f"{origin} must have a line for each image, starting with a name like 000001.jpg. "
+                f"Received a file that starts with {content[:40]!r}. If a download returned a "
+                "web page, fetch the file again in a browser."
+            )
+        self._first = first
+        line = self._lines[first][1]
+        self._delimiter = max(",;\t|", key=line.count)
+        if self._delimiter not in line.strip():
+            self._delimiter = ""
+        # pandas writes its index in front of the names.
+        self._start = next((i for i, c in enumerate(self._split(line)) if _ROW.search(c)), 0)
+
+    def error(self, number: int, problem: str) -> ValueError:
+        return ValueError(f"{self._origin}, line {number}: {problem}")
+
+    def look_up(self, codes: Mapping[str, int], cell: str, number: int, expected: str) -> int:
+        code = codes.get(cell.strip().lower())
+        if code is None:
+            raise self.error(number, f"{expected}. Received: {cell!r}.")
+        return code
+
+    def column_names(self) -> list[str]:
+        number, line = self._lines[max(self._first - 1, 0)]
+        cells = [cell.strip() for cell in self._split(line)]
+        # Only the CSV files give the image column a heading.
+        headed = cells[0].lower() in ("image_id", "filename", "file_name")
+        commas = self._delimiter not in ("", "\t")
+        names = cells[self._start + 1 :] if commas or headed or not cells[0] else cells
+        while names and not names[-1]:
+            names.pop()
+        if not names or any(name.lower() in _VALUES or name.isdigit() for name in names):
+            raise self.error(
+                number, f"expected the attributes' names above the first image. Received: {line!r}."
+            )
+        folded = [name.lower() for name in names]
+        for name in names:
+            if folded.count(name.lower()) > 1:
+                raise self.error(number, f"two columns are named `{name}`. Remove one.")
+        return names
+
+    def rows(self, width: int) -> Iterator[tuple[int, str, list[str]]]:
+        """Yield each row's line number, image and `width` cells."""
+        seen: dict[str, int] = {}
+        for number, line in self._lines[self._first :]:
+            name, *cells = self._split(line)[self._start :] or [""]
+            stem = image_stem(name.strip())
+            if stem is None:
+                raise self.error(number, f"expected a name like 000001.jpg. Received: {name!r}.")
+            if len(cells) < width or "".join(cells[width:]).strip():
+                raise self.error(
+                    number, f"expected {width} value(s) after {name}. Received: {len(cells)}."
+                )
+            if seen.setdefault(stem, number) != number:
+                raise self.error(number, f"{name} is already on line {seen[stem]}. Remove one.")
+            yield number, stem, cells[:width]
+
+    def _split(self, line: str) -> list[str]:
+        if not self._delimiter:
+            return line.split()
+        return next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True))
