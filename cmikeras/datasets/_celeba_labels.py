@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +16,9 @@ _IMAGE = re.compile(r"([^/\\]+)\.(?:jpe?g|png)$", re.IGNORECASE)
 _ROW = re.compile(r"\.(?:jpe?g|png)\b", re.IGNORECASE)
 _MINUS, _ZERO, _PLUS, _MISSING = range(4)
 _VALUES = {
-    **dict.fromkeys(("-1", "-1.0", "\N{MINUS SIGN}1"), _MINUS),
-    **dict.fromkeys(("0", "0.0", "false", "no"), _ZERO),
-    **dict.fromkeys(("1", "+1", "1.0", "true", "yes"), _PLUS),
+    "-1": _MINUS,
+    **dict.fromkeys(("0", "false", "no"), _ZERO),
+    **dict.fromkeys(("1", "true", "yes"), _PLUS),
     **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null"), _MISSING),
 }
 _PARTITIONS = {
@@ -84,7 +85,7 @@ def parse_partition(content: bytes, origin: str) -> dict[str, int]:
 
 
 class _Table:
-    """Lines that each start with an image's name, under an optional count, title and header."""
+    """Lines that each name an image, under an optional count, title and header."""
 
     def __init__(self, content: bytes, origin: str) -> None:
         self._origin = origin
@@ -103,14 +104,19 @@ class _Table:
         self._delimiter = max(",;\t|", key=line.count)
         if self._delimiter not in line.strip():
             self._delimiter = ""
-        # pandas writes its index in front of the names.
-        self._start = next((i for i, c in enumerate(self._split(line)) if _ROW.search(c)), 0)
+        self._name = next((i for i, c in enumerate(self._split(line)) if _ROW.search(c)), 0)
+        # pandas writes its index as a first column without a heading.
+        corner = self._split(self._lines[max(first - 1, 0)][1])[0].strip()
+        self._start = int(self._name > 0 and corner in ("", "Unnamed: 0"))
 
     def error(self, number: int, problem: str) -> ValueError:
         return ValueError(f"{self._origin}, line {number}: {problem}")
 
     def look_up(self, codes: Mapping[str, int], cell: str, number: int, expected: str) -> int:
-        code = codes.get(cell.strip().lower())
+        key = cell.strip().lower()
+        with suppress(ValueError):
+            key = f"{float(key):.17g}"  # Such as +1 and 1.0.
+        code = codes.get(key)
         if code is None:
             raise self.error(number, f"{expected}. Received: {cell!r}.")
         return code
@@ -118,10 +124,10 @@ class _Table:
     def column_names(self) -> list[str]:
         number, line = self._lines[max(self._first - 1, 0)]
         cells = [cell.strip() for cell in self._split(line)]
-        # Only the CSV files give the image column a heading.
-        headed = cells[0].lower() in ("image_id", "filename", "file_name")
-        commas = self._delimiter not in ("", "\t")
-        names = cells[self._start + 1 :] if commas or headed or not cells[0] else cells
+        # The official text file gives the image column no heading.
+        headed = cells[0].lower() in ("", "image_id", "filename", "file_name")
+        headed |= self._delimiter not in ("", "\t") or self._name > 0
+        names = self._without_name(cells) if headed else cells
         while names and not names[-1]:
             names.pop()
         if not names or any(name.lower() in _VALUES or name.isdigit() for name in names):
@@ -138,7 +144,8 @@ class _Table:
         """Yield each row's line number, image and `width` cells."""
         seen: dict[str, int] = {}
         for number, line in self._lines[self._first :]:
-            name, *cells = self._split(line)[self._start :] or [""]
+            cells = self._split(line)
+            name, cells = "".join(cells[self._name : self._name + 1]), self._without_name(cells)
             stem = image_stem(name.strip())
             if stem is None:
                 raise self.error(number, f"expected a name like 000001.jpg. Received: {name!r}.")
@@ -149,6 +156,9 @@ class _Table:
             if seen.setdefault(stem, number) != number:
                 raise self.error(number, f"{name} is already on line {seen[stem]}. Remove one.")
             yield number, stem, cells[:width]
+
+    def _without_name(self, cells: list[str]) -> list[str]:
+        return cells[self._start : self._name] + cells[self._name + 1 :]
 
     def _split(self, line: str) -> list[str]:
         if not self._delimiter:
