@@ -8,11 +8,19 @@ from cmikeras import layers, models, penalties
 
 __version__ = "0.1.0"
 
-_LAZY_MODULES = ("callbacks", "datasets", "distribute", "evaluation", "experiments", "plots", "theory")
+_LAZY_MODULES = (
+    "callbacks",
+    "datasets",
+    "distribute",
+    "evaluation",
+    "experiments",
+    "plots",
+    "theory",
+)
 _LAZY_FUNCTIONS = ("compare", "predict")
 
 __all__ = ["layers", "models", "penalties"]
-__all__ += [*_LAZY_MODULES, *_LAZY_FUNCTIONS]  # noqa: PLE0604
+__all__ += [*_LAZY_MODULES, *_LAZY_FUNCTIONS]
 
 
 def __getattr__(name: str) -> Any:

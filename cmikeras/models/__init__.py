@@ -1,1 +1,5 @@
 """Models that train one latent subspace per attribute."""
+
+from cmikeras.models._subspace import SubspaceModel
+
+__all__ = ["SubspaceModel"]

@@ -1,0 +1,69 @@
+"""Warnings about training that runs, but will not give what was asked for."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from cmikeras import penalties
+from cmikeras._attributes import Labels, class_counts, is_labelled
+
+_TOO_EARLY = 200  # Steps before which a model is not expected to have learned anything.
+_NEAR_CHANCE = 0.93  # The share of chance's error that counts as no skill.
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, UserWarning, stacklevel=3)
+
+
+def on_labels(model: Any, batch: Labels, seen: Labels) -> None:
+    classes = class_counts(model.attributes)
+    for name in model.attributes:
+        if not is_labelled(seen[name]).any():
+            _warn(f"No row that was checked has a label for '{name}', so its head cannot learn.")
+    if model.balance and not np.all([seen[name] >= 0 for name in classes], axis=0).any():
+        _warn(
+            f"No row that was checked has all of the labels {list(classes)}, so there are no "
+            f"groups and `balance='{model.balance}'` does nothing. Use `penalty='cmi'`."
+        )
+    if model.penalty is None:
+        return
+    rows = len(next(iter(batch.values())))
+    if rows < model.penalty.pack:
+        raise ValueError(
+            f"A batch must fill at least one pack of {model.penalty.pack} rows. Received: {rows} "
+            "rows. Raise the batch size or lower `pack`."
+        )
+    for name in classes if isinstance(model.penalty, penalties.CMI) else ():
+        sizes = np.bincount(batch[name][batch[name] >= 0])
+        single, groups = int((sizes == 1).sum()), int((sizes > 0).sum())
+        if 2 * single > groups:
+            _warn(
+                f"{single} of the {groups} shuffle groups of '{name}' hold one row in a batch of "
+                f"{rows}. A single row cannot be shuffled, so the penalty barely acts. Raise the "
+                f"batch size to about {5 * classes[name]} labelled rows, or merge rare classes."
+            )
+
+
+def on_outcome(model: Any, means: dict[str, float]) -> None:
+    """`means` are those of the last epoch."""
+    if model._steps_done() < _TOO_EARLY:
+        return
+    collapsed = [
+        name
+        for name in model.attributes
+        if means[f"_error_{name}"] > _NEAR_CHANCE * means[f"_chance_{name}"] > 0
+    ]
+    penalised = model.penalty is not None and model.penalty._started()
+    if collapsed:
+        remedy = (
+            "The adversary may be too strong: lower `penalty_weight` or the learning rates."
+            if penalised
+            else "Check the labels, scale the inputs to about 1, or change the learning rate."
+        )
+        _warn(f"Training collapsed: {collapsed} ended at chance on the training data. {remedy}")
+    elif model.penalty is not None and not penalised:
+        _warn(
+            "The penalty is still in its warm-up, so this is a plain classifier so far. Train for "
+            "longer, or shorten the penalty's `warmup_steps`."
+        )

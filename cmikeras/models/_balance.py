@@ -1,0 +1,86 @@
+"""Group weights, logit adjustment and GroupDRO, from running counts of the label combinations."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from cmikeras._shuffling import Tensor
+
+METHODS = ("weights", "logits", "dro")
+MAX_GROUPS = 65_536
+_DRO_RATE = 0.01  # The step size of Sagawa et al. (2020).
+_DRO_MEMORY = 20.0  # Rows over which a group's loss is averaged, as rare groups miss most batches.
+
+
+class Balance(keras.layers.Layer):
+    """A group is one combination of the class attributes.
+
+    A row that lacks a class label has no group. It keeps weight 1 and gets no adjustment.
+    """
+
+    def __init__(self, method: str, classes: dict[str, int]) -> None:
+        super().__init__(name="balance", dtype="float32")
+        self.method, self.names, self.sizes = method, tuple(classes), tuple(classes.values())
+        self.groups = math.prod(self.sizes)
+        if not classes or self.groups > MAX_GROUPS:
+            raise ValueError(
+                f"`balance` needs class attributes with at most {MAX_GROUPS} label combinations. "
+                f"Received: {classes or 'continuous ones only'}. Use `penalty='cmi'` alone."
+            )
+        # Rows: each group's count, its recent loss, and the logarithm of its DRO weight.
+        self.state = self.add_weight(
+            name="state",
+            shape=(3, self.groups),
+            initializer="zeros",
+            trainable=False,
+            aggregation="only_first_replica",
+        )
+        self.built = True
+
+    def _group(self, labels: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Each row's group number, and 1.0 where it has one."""
+        group, complete = 0, 1.0
+        for name, size in zip(self.names, self.sizes, strict=True):
+            group = group * size + ops.maximum(labels[name], 0)
+            complete = complete * ops.cast(labels[name] >= 0, "float32")
+        return group, complete
+
+    def _per_group(self, values: Tensor, group: Tensor) -> Tensor:
+        return ops.segment_sum(values, group, num_segments=self.groups)
+
+    def shifts(self, labels: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What to add to each attribute's logits in the loss: its log prior given the others."""
+        if self.method != "logits":
+            return {}
+        group, complete = self._group(labels)
+        log_counts = ops.log(self.state[0] + self._per_group(complete, group) + 1.0)
+        shifts, stride = {}, self.groups
+        for name, size in zip(self.names, self.sizes, strict=True):
+            stride //= size
+            first = group - ops.maximum(labels[name], 0) * stride
+            rivals = first[:, None] + np.arange(size, dtype="int32") * stride
+            shifts[name] = ops.take(log_counts, rivals, axis=0) * complete[:, None]
+        return shifts
+
+    def row_weights(self, labels: dict[str, Tensor], row_losses: Tensor) -> Any:
+        """Count the batch, and return a weight for each row. Weights average 1 over the data."""
+        group, complete = self._group(labels)
+        in_batch = self._per_group(complete, group)
+        counts, losses, log_shares = ops.unstack(self.state)
+        counts = counts + in_batch
+        if self.method == "dro":
+            finite = ops.where(ops.isfinite(row_losses), ops.stop_gradient(row_losses), 0.0)
+            total = self._per_group(finite * complete, group)
+            memory = ops.minimum(counts - in_batch, _DRO_MEMORY)
+            losses = (memory * losses + total) / ops.maximum(memory + in_batch, 1.0)
+            log_shares = log_shares + _DRO_RATE * losses
+            log_shares = ops.where(counts > 0, log_shares - ops.max(log_shares), 0.0)
+        self.state.assign(ops.stack([counts, losses, log_shares]))
+        if self.method == "logits":
+            return 1.0
+        shares = ops.softmax(ops.where(counts > 0, log_shares, -1e9))
+        weights = shares * ops.sum(counts) / ops.maximum(counts, 1.0)
+        return ops.where(complete > 0, ops.take(weights, group, axis=0), 1.0)
