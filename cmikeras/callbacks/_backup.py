@@ -1,0 +1,56 @@
+"""A backup that survives a kill at any moment, on any number of workers."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from cmikeras._files import atomic_path
+
+
+def is_chief(model: keras.Model) -> bool:
+    """Whether this is the one worker that writes files."""
+    strategy = getattr(model, "distribute_strategy", None)
+    return strategy is None or bool(strategy.extended.should_checkpoint)
+
+
+class Backup(keras.callbacks.BackupAndRestore):
+    """`BackupAndRestore` at the end of each epoch, safe for several workers.
+
+    Keras' own writes the weights and the epoch number one after the other, from every worker. Here
+    one worker writes one file, which appears whole or not at all. All workers must see the folder.
+
+    Args:
+        backup_dir: A folder for this job alone.
+        delete_checkpoint: Whether to remove the backup when training has finished.
+    """
+
+    def __init__(
+        self, backup_dir: str | os.PathLike[str], *, delete_checkpoint: bool = True
+    ) -> None:
+        super().__init__(str(backup_dir), delete_checkpoint=delete_checkpoint)
+
+    def _backups(self) -> list[Path]:
+        return sorted(Path(self.backup_dir).glob("epoch-*.weights.h5"))
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if backups := self._backups():
+            self.model.load_weights(backups[-1])
+            self.model._initial_epoch = int(backups[-1].name.split(".")[0].removeprefix("epoch-"))
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        pass
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if is_chief(self.model):
+            path = Path(self.backup_dir) / f"epoch-{epoch + 1:08}.weights.h5"
+            with atomic_path(path) as temporary:
+                self.model.save_weights(temporary)
+            for earlier in self._backups()[:-1]:
+                earlier.unlink()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self.delete_checkpoint and is_chief(self.model):
+            for backup in self._backups():
+                backup.unlink()

@@ -1,0 +1,23 @@
+"""Run an experiment at full scale and store its tables. It resumes after a kill."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+from cmikeras.experiments._catalogue import NAMES, run
+from cmikeras.experiments._profile import Profile
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m cmikeras.experiments", description=__doc__)
+    parser.add_argument("name", choices=NAMES)
+    parser.add_argument("--out", type=Path, help="default: notebooks/results")
+    arguments = parser.parse_args()
+    profile = Profile.from_environment(name="full")
+    profile = dataclasses.replace(profile, results=arguments.out or profile.results)
+    for title, table in run(arguments.name, profile=profile).items():
+        print(f"{profile.results / title}.csv: {len(table)} rows")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""Running the experiments by name, and the tables that they store."""
+
+import importlib
+import os
+import platform
+from pathlib import Path
+
+import keras
+import pandas as pd
+
+from cmikeras._checks import check_choice
+from cmikeras._files import atomic_path
+from cmikeras.experiments._profile import Profile
+
+NAMES = ("toy", "mnist", "celeba", "weak_supervision", "erasure", "methods")
+
+
+def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]:
+    """Run an experiment and return its tables. The full profile also stores them.
+
+    Args:
+        name: "toy", "mnist", "celeba", "weak_supervision", "erasure" or "methods".
+        profile: By default `Profile.from_environment()`.
+    """
+    check_choice("name", name, NAMES)
+    profile = profile or Profile.from_environment()
+    tables = importlib.import_module(f"cmikeras.experiments._{name}").run(profile)
+    if profile.full:
+        for title, table in tables.items():
+            store(table, profile.results / f"{title}.csv", f"python -m cmikeras.experiments {name}")
+    return dict(tables)
+
+
+def hardware() -> str:
+    processor = platform.processor() or platform.machine()
+    if (info := Path("/proc/cpuinfo")).exists():
+        lines = [line for line in info.read_text().splitlines() if line.startswith("model name")]
+        processor = lines[0].partition(": ")[2] if lines else processor
+    gpus = [name for name in keras.distribution.list_devices() if name.startswith("gpu")]
+    return (
+        f"{os.cpu_count()} cores of {processor}, {len(gpus) or 'no'} GPU; "
+        f"Keras {keras.__version__} on {keras.config.backend()}"
+    )
+
+
+def store(table: pd.DataFrame, path: Path, command: str) -> None:
+    """Write a CSV file under `# key: value` lines: the command, `table.attrs` and the hardware."""
+    notes = {"command": command, **table.attrs, "hardware": hardware()}
+    header = "".join(f"# {key}: {' '.join(str(note).split())}\n" for key, note in notes.items())
+    with atomic_path(path) as temporary:
+        text = table.to_csv(index=False, float_format="%.5g", lineterminator="\n")
+        temporary.write_text(header + text, encoding="utf-8")
+
+
+def stored(table: str, *, profile: Profile | None = None) -> pd.DataFrame:
+    """Read a stored full-scale table. Its `attrs` give the command, settings and hardware."""
+    folder = (profile or Profile.from_environment()).results
+    path = folder / f"{table}.csv"
+    if not path.is_file():
+        names = sorted(file.stem for file in folder.glob("*.csv"))
+        raise FileNotFoundError(
+            f"`table` must be one of {names}, in {folder}. Received: {table!r}. "
+            "The stored tables are in the repository, not in the installed package."
+        )
+    notes = {}
+    for line in path.read_text(encoding="utf-8").splitlines():
+        if not line.startswith("# "):
+            break
+        key, _, notes[key] = line[2:].partition(": ")
+    frame = pd.read_csv(path, skiprows=len(notes))
+    frame.attrs = notes
+    return frame

@@ -1,0 +1,83 @@
+"""A resumable grid of runs."""
+
+import gc
+import inspect
+import itertools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from cmikeras._runs import run_once
+
+
+def sweep(
+    run: Callable[..., Any],
+    grid: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]],
+    *,
+    fixed: Mapping[str, Any] | None = None,
+    directory: str | os.PathLike[str] | None = None,
+    version: str | int = 0,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Call `run(**settings)` for each point of a grid, and return the results as one table.
+
+    Args:
+        run: Returns a dict of results, or a list of such dicts for several rows.
+        grid: Lists of values, of which every combination is run, or a list of settings.
+        fixed: Further arguments of every run. Arrays are allowed, and count by their content.
+        directory: Keeps each finished run, so that a killed sweep loses only the one in progress.
+            A run is reused only if the name of `run`, `version` and all of its arguments, their
+            defaults included, are the same. Pass everything that matters as an argument.
+        version: Change it when the code of `run` changes.
+        progress: Whether to show a progress bar.
+
+    >>> sweep(lambda a, b: {"sum": a + b}, {"a": [1, 2], "b": [10]}, progress=False)
+       a   b  sum
+    0  1  10   11
+    1  2  10   12
+    """
+    points, folder = _points(grid), None if directory is None else Path(directory)
+    function = run.func if isinstance(run, partial) else run
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    identities = []
+    for point in points:  # Bad settings fail before the first run.
+        bound = inspect.signature(run).bind(**point, **(fixed or {}))
+        bound.apply_defaults()
+        before = list(run.args) if isinstance(run, partial) else []
+        arguments = dict(sorted(bound.kwargs.items())) | dict(bound.arguments)
+        identities.append({"(run)": [name, version, before], **arguments})
+    rows = []
+    quiet = {} if progress else {"disable": True}
+    for point, identity in zip(
+        tqdm(points, unit="run", leave=False, **quiet), identities, strict=True
+    ):
+        results = run_once(folder, identity, partial(_run, run, {**point, **(fixed or {})}))
+        rows += [{**point, **result} for result in results]
+    return pd.DataFrame(rows)
+
+
+def _points(grid: Any) -> list[dict[str, Any]]:
+    if not isinstance(grid, Mapping):
+        points = [dict(point) for point in grid]
+    else:
+        for name, values in grid.items():
+            if isinstance(values, str) or not hasattr(values, "__len__"):
+                raise TypeError(f"`grid['{name}']` must be a list of values. Received: {values!r}.")
+        points = [dict(zip(grid, p, strict=True)) for p in itertools.product(*grid.values())]
+    if not points:
+        raise ValueError(f"`grid` must hold at least one run. Received: {grid}.")
+    return points
+
+
+def _run(run: Callable[..., Any], settings: dict[str, Any]) -> list[dict[str, Any]]:
+    result = run(**settings)
+    gc.collect()  # A model's traced functions refer to it in a cycle.
+    rows = [result] if isinstance(result, Mapping) else result
+    if not isinstance(rows, list) or not all(isinstance(row, Mapping) for row in rows):
+        raise TypeError(f"`run` must return a dict or a list of dicts. Received: {result!r}.")
+    return [dict(row) for row in rows]
