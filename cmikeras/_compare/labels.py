@@ -1,0 +1,144 @@
+"""Columns of words or numbers turned into classes."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cmikeras._attributes import Labels, check_labels
+from cmikeras._compare import limits
+from cmikeras._compare.tables import Table, fold, is_number
+
+_MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "?", "-"})
+_TRUTH = {"no": "0", "n": "0", "false": "0", "yes": "1", "y": "1", "true": "1"}
+_CHOOSE = "Name the label columns with `attributes` (--attributes)."
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    """`labels` index into `classes`, with -1 for missing."""
+
+    labels: Labels
+    classes: dict[str, list[str]]
+    notes: list[str]
+
+
+def encode_labels(table: Table, names: Sequence[str]) -> Encoded:
+    """Encode the named columns, or say why they cannot be compared on."""
+    if not 2 <= len(names) <= limits.MAX_ATTRIBUTES:
+        raise ValueError(
+            f"A comparison takes 2 to {limits.MAX_ATTRIBUTES} attributes. Received: {len(names)} "
+            f"from {table.source}, {list(names)[:50]}. {_CHOOSE}"
+        )
+    encoded = Encoded({}, {}, [])
+    for name in names:
+        encoded.labels[name], encoded.classes[name] = _encode(table, name, encoded.notes)
+    sizes = {name: len(classes) for name, classes in encoded.classes.items()}
+    if (groups := math.prod(sizes.values())) > limits.MAX_GROUPS:
+        raise ValueError(
+            f"The class counts {sizes} make {groups:,} groups, and the limit is "
+            f"{limits.MAX_GROUPS}. Merge classes or use fewer attributes."
+        )
+    return encoded
+
+
+def cell_text(value: Any) -> str:
+    """What a cell of an array would look like in a file."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return "" if pd.isna(value) else str(value).strip()
+
+
+def _key(text: str) -> str:
+    """Equal for all spellings of a class, and empty for a missing label."""
+    key = fold(text)
+    if not is_number(key):
+        return "" if key in _MISSING else key
+    key = key.replace(",", ".")
+    # Only whole numbers are merged: as codes, 1.1 and 1.10 can differ.
+    return str(int(float(key))) if abs(float(key)) < 2**53 and float(key).is_integer() else key
+
+
+def _encode(table: Table, name: str, notes: list[str]) -> tuple[np.ndarray, list[str]]:
+    cells = table.frame[name].map(cell_text)
+    spellings = Counter(cells)
+    keys = _merge_synonyms({text: _key(text) for text in spellings})
+    if _minus_one_is_missing(set(keys.values()) - {""}, table, name, notes):
+        keys = {text: "" if key == "-1" else key for text, key in keys.items()}
+    shown: dict[str, str] = {}
+    for text, _ in spellings.most_common():
+        if keys[text]:
+            shown.setdefault(keys[text], text)
+    numeric = all(map(is_number, shown))
+    order = sorted(shown, key=float) if numeric else sorted(shown)
+    position = {key: index for index, key in enumerate(order)}
+    codes = cells.map({text: position.get(key, -1) for text, key in keys.items()})
+    classes = [shown[key] for key in order]
+    _check_classes(codes, classes, numeric, table, name)
+    return codes.to_numpy("int32"), classes
+
+
+def _merge_synonyms(keys: dict[str, str]) -> dict[str, str]:
+    """Read yes, true and 1 as one class, and "none" as missing, where no other word occurs."""
+    merged = {text: _TRUTH.get(key, key) for text, key in keys.items()}
+    rest = set(merged.values()) - {"", "none"}
+    if rest in ({"0", "1"}, {"-1", "1"}):
+        return {text: "" if key == "none" else key for text, key in merged.items()}
+    return keys
+
+
+def _minus_one_is_missing(found: set[str], table: Table, name: str, notes: list[str]) -> bool:
+    if "-1" not in found or not all(key.isdigit() for key in found - {"-1"}):
+        return False
+    if table.separator is None:  # Arrays follow the library's rule, and get its error for -1/+1.
+        check_labels({name: [int(key) for key in found]})
+        return True
+    if found == {"-1", "1"}:
+        return False
+    if found <= {"-1", "0", "1"}:
+        raise ValueError(
+            f"Column {name!r} of {table.source} holds -1 beside 0, so -1 could be a class or a "
+            "missing label. Write NA for missing labels, or name the classes with words."
+        )
+    notes.append(f"In {name!r}, -1 was read as a missing label.")
+    return True
+
+
+def _check_classes(
+    codes: pd.Series, classes: list[str], numeric: bool, table: Table, name: str
+) -> None:
+    counts = np.bincount(codes[codes >= 0].to_numpy("int64"), minlength=len(classes))
+    column = f"Column {name!r} of {table.source}"
+    if len(classes) < 2:
+        raise ValueError(f"{column} must hold at least two classes. Received: {classes}. {_CHOOSE}")
+    mostly_unique = len(classes) > max(10, counts.sum() / 2)
+    if mostly_unique or len(classes) > limits.MAX_CLASSES:
+        described = f"{len(classes):,} different values in {counts.sum():,} rows"
+        if numeric and any("." in _key(text) for text in classes):
+            raise ValueError(
+                f"{column} looks like a measurement: it has {described}. Groups need classes, so "
+                "cut it into a few ranges, or train a `SubspaceModel` with a 'continuous' "
+                f"attribute. If it is no label: {_CHOOSE}"
+            )
+        if mostly_unique:
+            raise ValueError(
+                f"{column} looks like an identifier: it has {described}, so there are no classes "
+                f"to learn. {_CHOOSE}"
+            )
+        raise ValueError(
+            f"{column} has {described}, and the limit is {limits.MAX_CLASSES} classes. "
+            "Merge the rare ones."
+        )
+    if counts.min() < limits.MIN_CLASS_ROWS:
+        rare = int(counts.argmin())
+        raise ValueError(
+            f"{table.place((codes == rare).idxmax())}: the class {classes[rare]!r} of {name!r} has "
+            f"{counts[rare]} of the {limits.MIN_CLASS_ROWS} rows that a class needs. Correct it if "
+            f"it is a typing error, or merge or blank it. The classes are {classes}."
+        )

@@ -1,0 +1,10 @@
+"""The sizes beyond which `compare` refuses. docs/compare.md lists them."""
+
+MAX_ATTRIBUTES = 6
+MAX_CLASSES = 50
+MAX_GROUPS = 256
+MIN_CLASS_ROWS = 5
+IMAGE_SIZES = (8, 512)
+MAX_IMAGE_PIXELS = 64_000_000
+MAX_VALUES_PER_ROW = 512 * 512 * 3
+MAX_TABLE_BYTES = 200_000_000

@@ -1,0 +1,89 @@
+"""The `cmikeras` command."""
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+
+from cmikeras import __version__
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status.
+
+    >>> main(["predict", "absent.keras", "photos"])
+    2
+    """
+    options = vars(_parser().parse_args(arguments))
+    command = options.pop("command")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class name must not stop a finished job.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+    from cmikeras._compare import compare, predict
+    from cmikeras._compare.tables import csv_text
+
+    try:
+        if command == "compare":
+            result = compare(**options)
+            print(f"\n{result}\n\nReport: {result.report}\nModel:  {result.model}")
+        else:
+            table = predict(**options)
+            out = options["out"]
+            print(f"{len(table):,} predictions in {out}\n" if out else csv_text(table), end="")
+    except (ValueError, TypeError, OSError, FloatingPointError, NotImplementedError) as error:
+        print(f"cmikeras {command}: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nStopped. The same command goes on from the last finished run.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cmikeras", description="Classifiers that stay accurate when label correlations shift."
+    )
+    parser.add_argument("--version", action="version", version=f"cmikeras {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    about = "Train every method that fits your labels, pick one, and write a report and its model."
+    compare = commands.add_parser("compare", help=about, description=about)
+    add = compare.add_argument_group("data").add_argument
+    add(
+        "data",
+        nargs="?",
+        help="a CSV, .npy or .npz file, or a folder of images (default: the built-in digit pairs)",
+    )
+    add("--labels", metavar="CSV", help="the labels, unless the data holds them")
+    add("--attributes", type=_names, metavar="A,B", help="the label columns")
+    add("--split", metavar="COLUMN", help="says train, validation or test (default: 'split')")
+    add("--ignore", type=_names, metavar="A,B", help="columns that are neither features nor labels")
+    add("--image-size", type=int, metavar="N", help="pixels a side (default: 64)")
+    add = compare.add_argument_group("training").add_argument
+    add("--encoder", help="mlp, convnet, convnet-flip or a .keras file (default: by the data)")
+    add(
+        "--methods",
+        type=_names,
+        metavar="A,B",
+        help="some of base, mi, cmi, weights, logits, dro, dfr, cmi+logits (default: all that fit)",
+    )
+    add("--seeds", type=int, metavar="N", help="runs of each method (default: 3)")
+    add("--steps", type=int, metavar="N", help="of a run (default: 20 passes, at least 2000)")
+    add("--batch-size", type=int, metavar="N", help="(default: 100)")
+    add("--learning-rate", type=float, metavar="R", help="(default: 0.001; convnets 0.002)")
+    add = compare.add_argument_group("output").add_argument
+    add("--out", default="cmikeras-report", metavar="DIR", help="(default: %(default)s)")
+    add("--overwrite", action="store_true", help="replace an earlier report")
+    add("--quiet", dest="progress", action="store_false", help="show no progress")
+
+    about = "Apply the model that compare chose to new data."
+    add = commands.add_parser("predict", help=about, description=about).add_argument
+    add("model", help="model.keras, or the report's folder")
+    add("data", nargs="+", help="a CSV, .npy or .npz file, or images and folders of images")
+    add("--out", metavar="CSV", help="where to write the predictions (default: print them)")
+    add("--overwrite", action="store_true", help="replace that file")
+    return parser
