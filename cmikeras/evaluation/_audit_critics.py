@@ -8,7 +8,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import SplineTransformer
 
 PAIRS_AT_ONCE = 20_000
-_NEIGHBOURS = 10
+_NEIGHBOURS = 4
 _LIMIT = 30  # On a score, so that one outlier cannot decide a mean.
 _EPOCHS, _MAXIMUM_STEPS, _BATCH = 30, 2000, 200
 

@@ -6,7 +6,7 @@ import pandas as pd
 from cmikeras.evaluation import audit
 
 ROWS, REPEATS = 8000, 2
-NULL_ROWS, NULL_REPEATS = 200, 300
+NULL_ROWS, NULL_REPEATS = 200, 500
 
 
 def case(rng, rows, correlation, dimensions, kind):
