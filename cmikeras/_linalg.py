@@ -37,8 +37,6 @@ def orthonormal(columns: np.ndarray) -> np.ndarray:
 def complete(basis: np.ndarray, rank: int, covariance: np.ndarray) -> np.ndarray:
     """Extend an orthonormal `basis` to `rank` columns by the directions of least variance."""
     found = basis.shape[1]
-    if found == rank:
-        return basis
     rest = np.linalg.qr(basis, mode="complete")[0][:, found:]
     vectors = np.linalg.eigh(rest.T @ covariance @ rest)[1]
     return np.hstack([basis, rest @ vectors[:, : rank - found]])

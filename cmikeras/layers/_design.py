@@ -18,7 +18,7 @@ class Design:
     """
 
     def __init__(self) -> None:
-        self.categorical = False  # Whether the concept is a single label of classes.
+        self.categorical = False  # One label of classes, given classes alone: a logistic probe.
         self._columns: dict[tuple, int] = {}
         self._origins: dict[tuple, float] = {}
         self._classes: dict[tuple[str, int], set[int]] = {}
@@ -27,7 +27,9 @@ class Design:
     def encode(self, batches: Iterable[Batch]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the features and label columns of the rows that have every label."""
         for batch in batches:
-            self.categorical = len(batch.concept) == 1 and batch.concept[0].dtype.kind == "i"
+            self.categorical = len(batch.concept) == 1 and all(
+                column.dtype.kind == "i" for column in batch.concept + batch.given
+            )
             for side, columns in (_CONCEPT, batch.concept), (_GIVEN, batch.given):
                 for index, column in enumerate(columns):
                     if column.dtype.kind == "i":

@@ -15,7 +15,7 @@ from cmikeras.layers._problem import Probe, Problem
 class Report(NamedTuple):
     """How a fresh linear probe does on the projection that the layer holds."""
 
-    score: float  # Accuracy, or R^2 for floats and for several labels.
+    score: float  # Accuracy; R^2 for several concepts, or if any label is a float.
     chance: float  # The score from `given` alone, or from nothing.
     converged: bool
     steps: int

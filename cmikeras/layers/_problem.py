@@ -124,12 +124,19 @@ class Problem:
 
     def to_features(self, directions: np.ndarray, rank: int) -> np.ndarray:
         """An orthonormal basis in the units of `x`. Spare rank goes where `x` varies least."""
-        basis = orthonormal(self._deviation[:, None] * directions)
-        if basis.shape[1] == rank:
-            return basis
-        explained = self._explained[1:]
-        within = self._correlation * self._deviation * self._deviation[:, None]
-        return complete(basis, rank, within + explained.T @ explained)
+        # Constant features are kept out of the arithmetic. Its rounding errors would copy the
+        # concept into them, faintly, and a probe that standardises its input would read it there.
+        varying, constant = np.flatnonzero(self._deviation), np.flatnonzero(self._deviation == 0)
+        constant = constant[: rank - directions.shape[1]]
+        found = orthonormal((self._deviation[:, None] * directions)[varying])
+        if found.shape[1] + len(constant) < rank:
+            within = self._correlation * self._deviation * self._deviation[:, None]
+            covariance = within + self._explained[1:].T @ self._explained[1:]
+            found = complete(found, rank - len(constant), covariance[np.ix_(varying, varying)])
+        basis = np.zeros((len(directions), rank))
+        basis[varying, : found.shape[1]] = found
+        basis[constant, found.shape[1] + np.arange(len(constant))] = 1
+        return basis
 
     def normal_to(self, weights: np.ndarray) -> np.ndarray:
         """Standardised directions that equal whitened probe `weights` in the units of `x`."""

@@ -36,7 +36,7 @@ class ObstructedAutoencoder(MultiOptimizerModel):
 
     The defaults are the paper's alternation: train on the mean squared error, then adapt each
     subspace's eraser to the other attributes, and repeat. A stronger configuration, for inputs
-    in [0, 1], is `eraser=None, head_weight=0.003, penalty_weight=0.1, balance="weights"`.
+    in [0, 1], is `eraser=None, head_weight=0.005, penalty_weight=0.1, balance="weights"`.
 
     Args:
         encoder: Any Keras model with one input and a flat output.

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from cmikeras._linalg import fantope
 from cmikeras.layers import INLP, RLACE
@@ -96,6 +98,15 @@ def test_spare_rank_is_spent_where_the_features_do_not_vary():
     for eraser in erasers:
         eraser.adapt(X, DIGIT % 2)
     np.testing.assert_allclose(erasers[0](X), erasers[1](X), atol=1e-4)
+
+
+@pytest.mark.parametrize("rank", [9, 11])
+def test_blank_pixels_get_no_faint_copy_of_the_concept(rank):
+    eraser = RLACE(rank)
+    eraser.adapt(X, DIGIT)
+    probe = make_pipeline(StandardScaler(), LogisticRegression())
+    erased = np.asarray(eraser(X))
+    assert probe.fit(erased, DIGIT).score(erased, DIGIT) < 0.12
 
 
 def test_inlp_removes_the_probes_weights_and_needs_more_directions():

@@ -1,0 +1,132 @@
+"""Pictures of erased features and of an autoencoder's subspaces."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cmikeras._attributes import check_labels
+from cmikeras._checks import check_choice
+from cmikeras._linalg import whitening
+from cmikeras.plots._style import CLASS_COLOURS, panels
+
+_PALETTE = (*CLASS_COLOURS, "#117733", "#AA4499", "#000000")
+
+
+def erasure_geometry(clouds: Mapping[str, Any], concept: Any) -> np.ndarray:
+    """Show the same 2-D points after each erasure, with a cross on each class's mean.
+
+    Args:
+        clouds: A panel's title to its points `(rows, 2)`.
+        concept: The class of each row.
+
+    >>> x = np.random.default_rng(0).normal(size=(20, 2))
+    >>> erasure_geometry({"Before": x, "After": x * [0, 1]}, np.arange(20) % 2).shape
+    (1, 2)
+    """
+    concept = check_labels({"concept": concept})["concept"]
+    points = {title: np.asarray(cloud) for title, cloud in clouds.items()}
+    if {cloud.shape for cloud in points.values()} != {(len(concept), 2)}:
+        raise ValueError(
+            f"`clouds` must hold arrays of shape ({len(concept)}, 2), a row for each in `concept`. "
+            f"Received: {[cloud.shape for cloud in points.values()]}."
+        )
+    axes = panels(1, len(points), (2.5, 2.5), sharex=True, sharey=True)
+    for ax, (title, cloud) in zip(axes[0], points.items(), strict=True):
+        _scatter(ax, cloud, concept, _PALETTE)
+        for label in np.unique(concept[concept >= 0]):
+            color = _PALETTE[label % len(_PALETTE)]
+            ax.plot(*cloud[concept == label].mean(axis=0), "X", c=color, ms=11, mec="k")
+        ax.set(title=title, xlabel="Feature 1", aspect="equal")
+    axes[0, 0].set_ylabel("Feature 2")
+    _legend(axes[0, -1], "Concept", concept, _PALETTE)
+    return axes
+
+
+def latent_scatter(
+    codes: Mapping[str, Any],
+    labels: Mapping[str, Any],
+    *,
+    palettes: Mapping[str, Sequence[str]] | None = None,
+    title: str | None = None,
+) -> np.ndarray:
+    """Show each subspace (columns) coloured by each class attribute (rows).
+
+    A panel shows the two directions that separate its classes best, so a linear leak cannot hide
+    in a direction that is not drawn.
+
+    Args:
+        codes: Subspace name to `(rows, width)`, as from a model's `encode`.
+        labels: Attribute name to classes.
+        palettes: For any attribute, the colour of each class.
+        title: Above the figure.
+
+    >>> codes = {"a": np.random.default_rng(0).normal(size=(30, 4))}
+    >>> latent_scatter(codes, {"a": np.arange(30) % 2, "b": np.arange(30) % 3}).shape
+    (2, 1)
+    """
+    labels = check_labels(labels, rows=len(next(iter(codes.values()))))
+    axes = panels(len(labels), len(codes), (3.2, 2.7))
+    for line, (attribute, classes) in zip(axes, labels.items(), strict=True):
+        palette, known = (palettes or {}).get(attribute, _PALETTE), classes >= 0
+        for ax, (subspace, code) in zip(line, codes.items(), strict=True):
+            points = _best_view(np.asarray(code, "float64")[known], classes[known])
+            _scatter(ax, points, classes[known], palette)
+            ax.set_title(f"The {subspace} subspace, by {attribute}", fontsize="medium")
+            ax.set(xlabel="Most telling direction", ylabel="Second direction")
+        _legend(line[-1], attribute, classes, palette)
+    axes[0, 0].figure.suptitle(title or "")
+    return axes
+
+
+def swap_grid(model: Any, images: Any, donors: Any, swap: str, *, title: str | None = None) -> Any:
+    """Decode each of `images` (top row) with the subspace `swap` of each of `donors` (left).
+
+    Args:
+        model: An `ObstructedAutoencoder` of images in [0, 1].
+        images: They give every subspace but `swap`.
+        donors: They give the subspace `swap`.
+        swap: An attribute's name.
+        title: Above the figure.
+
+    Returns:
+        The axes, `(1 + len(donors), 1 + len(images))`.
+    """
+    images, donors = np.asarray(images), np.asarray(donors)
+    codes, count = model.encode(np.concatenate([images, donors])), len(images)
+    check_choice("swap", swap, codes)
+    mixed = {name: np.tile(code[:count], (len(donors), 1)) for name, code in codes.items()}
+    mixed[swap] = np.repeat(codes[swap][count:], count, axis=0)
+    decoded = np.asarray(model.decode(mixed), "float32")
+    axes = panels(1 + len(donors), 1 + count, (0.65, 0.72))
+    for ax in axes.flat:
+        ax.set(xticks=[], yticks=[], frame_on=False)
+    for cells, pictures in (axes[0, 1:], images), (axes[1:, 0], donors), (axes[1:, 1:], decoded):
+        for ax, picture in zip(cells.flat, pictures, strict=True):
+            ax.imshow(picture.clip(0, 1), "gray", vmin=0, vmax=1)
+    note = f"Top row: originals. Left column: donors of the {swap} subspace."
+    axes[0, 0].figure.supxlabel(note, fontsize="medium")
+    axes[0, 0].figure.suptitle(title or "")
+    return axes
+
+
+def _best_view(code: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The first two linear discriminants, with zeros where the code has fewer dimensions."""
+    code = code - code.mean(axis=0)
+    code = code @ whitening(code.T @ code / len(code))
+    means = [code[classes == c].sum(0) / np.sqrt(np.sum(classes == c)) for c in np.unique(classes)]
+    view = code @ np.linalg.svd(means)[2][:2].T if code.size else code
+    return np.pad(view, ((0, 0), (0, 2 - view.shape[1])))
+
+
+def _scatter(ax: Any, points: np.ndarray, classes: np.ndarray, palette: Sequence[str]) -> None:
+    colours = np.take(palette, classes[classes >= 0], mode="wrap")
+    ax.scatter(*points[classes >= 0].T, c=colours, s=7, alpha=0.6, linewidths=0)
+
+
+def _legend(ax: Any, title: str, classes: np.ndarray, palette: Sequence[str]) -> None:
+    for label in np.unique(classes[classes >= 0]):
+        ax.plot([], [], "o", color=palette[label % len(palette)], label=str(label))
+    ax.legend(
+        title=title, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, labelspacing=0.1
+    )
