@@ -3,7 +3,6 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from cmikeras._compare.methods import METHODS
 from cmikeras._compare.selection import Outcome
@@ -25,6 +24,10 @@ def summary_figure(outcome: Outcome) -> Figure:
     return figure
 
 
+def _percent(value: float, _: object) -> str:
+    return f"{round(100 * value, 2):g}%"
+
+
 def _curves(ax: Axes, outcome: Outcome) -> None:
     assert outcome.shift is not None
     for name, rows in outcome.curves.groupby("method", sort=False):
@@ -36,7 +39,7 @@ def _curves(ax: Axes, outcome: Outcome) -> None:
         )
     ax.axvline(outcome.shift.trained, color=NEUTRAL, linestyle=":", label="Training correlation")
     ax.set(title="Accuracy as the correlation shifts", ylabel="Test accuracy, mean of attributes")
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(_percent)
     if outcome.shift.is_pearson:
         ax.set_xlabel("Correlation between the labels")
     else:
@@ -56,5 +59,5 @@ def _worst_groups(ax: Axes, outcome: Outcome, title: str) -> None:
     ax.set_yticks(np.arange(len(table)), [METHODS[name].title for name in table.method])
     label = "Test accuracy" if outcome.shift is None else "Test rows with every attribute right"
     ax.set(title=f"{title} (★ recommended)", xlabel=label, ylim=(len(table) - 0.5, -0.5))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.xaxis.set_major_formatter(_percent)
     ax.grid(axis="x", alpha=0.3)
