@@ -29,13 +29,15 @@ from cmikeras.models._tally import Sums, Tally
 Losses = dict[str, Tensor]
 
 
-def adam(rate: float, decay_steps: int | None, **options: Any) -> keras.optimizers.Optimizer:
+def adam(
+    rate: float, decay_steps: int | None, kind: Any = keras.optimizers.Adam, **options: Any
+) -> keras.optimizers.Optimizer:
     """Adam at a constant rate, or on a cosine that reaches zero after `decay_steps`."""
     rate = check_number("learning_rate", rate)
     if decay_steps is None:
-        return keras.optimizers.Adam(rate, **options)
+        return kind(rate, **options)
     steps = check_integer("decay_steps", decay_steps)
-    return keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, steps), **options)
+    return kind(keras.optimizers.schedules.CosineDecay(rate, steps), **options)
 
 
 class MultiOptimizerModel(Fitting):

@@ -15,6 +15,7 @@ from cmikeras.models import _advice
 from cmikeras.models._balance import METHODS, Balance
 from cmikeras.models._base import Losses, MultiOptimizerModel, adam
 from cmikeras.models._latent import check_subspace_dims, split, split_widths
+from cmikeras.models._optimizer import SteadyAdam
 from cmikeras.models._refit import balanced_head
 from cmikeras.models._tally import Sums, mean
 from cmikeras.penalties._penalty import Penalty
@@ -57,7 +58,7 @@ class SubspaceModel(MultiOptimizerModel):
         attributes: Mapping[str, int | str],
         *,
         penalty: str | Penalty | None = "cmi",
-        penalty_weight: float = 3.0,
+        penalty_weight: float = 5.0,
         subspace_dims: Any = None,
         balance: str | None = None,
         head_steps: int = 0,
@@ -146,10 +147,10 @@ class SubspaceModel(MultiOptimizerModel):
             run_eagerly: For debugging.
         """
         optimizers = {
-            "optimizer": optimizer or adam(learning_rate, decay_steps),
-            "head_optimizer": head_optimizer or adam(learning_rate, decay_steps),
+            "optimizer": optimizer or adam(learning_rate, decay_steps, SteadyAdam),
+            "head_optimizer": head_optimizer or adam(learning_rate, decay_steps, SteadyAdam),
             "adversary_optimizer": adversary_optimizer
-            or adam(3 * learning_rate, decay_steps, beta_1=0.5),
+            or adam(3 * learning_rate, decay_steps, SteadyAdam, beta_1=0.5, weight_decay=0.5),
         }
         self._compile(
             optimizers,

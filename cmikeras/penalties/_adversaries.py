@@ -44,7 +44,7 @@ class StackedAdversaries(keras.layers.Layer):
             rows = ops.reshape(rows, (count, 2, packs, units)) + shared
             rows = ops.reshape(rows, (count, 2 * packs, units))
         for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
-            rows = ops.matmul(ops.leaky_relu(rows, 0.2), kernel) + bias
+            rows = ops.matmul(ops.relu(rows), kernel) + bias
         return ops.reshape(rows, (count, 2, packs))
 
 

@@ -21,7 +21,7 @@ class CMI(Penalty):
     These are Algorithms 1 and 5 of Funke et al. For each attribute, the other subspaces are
     shuffled together among rows with the same class, or swapped between rows that are neighbours
     in a continuous attribute. Rows that lack that label sit out. One adversary per attribute sees
-    the standardised latent and the label.
+    the latent and the label.
 
     Args:
         hidden_units: The hidden layers of the built-in adversary.

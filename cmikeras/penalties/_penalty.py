@@ -12,7 +12,7 @@ from cmikeras._checks import check_integer
 from cmikeras._shuffling import Tensor
 from cmikeras.penalties._adversaries import CustomAdversaries, StackedAdversaries
 
-_RAMP_STEPS = 200
+_RAMP_STEPS = 500
 _WARMUP_RANGE = (100, 2000)
 _AVERAGE_OVER = np.array([25.0, 100.0], "float32")  # Steps of the fast and the slow mean loss.
 _SETTLED = 0.02  # How far the fast mean may still lie below the slow one, as a share of it.
@@ -101,8 +101,6 @@ class Penalty(keras.layers.Layer):
     def _play(
         self, latent: Tensor, labels: dict[str, Tensor], step: Tensor, training: bool
     ) -> dict[str, Tensor]:
-        # The encoder can then neither hide a dependence by shrinking nor swamp the adversary.
-        latent = standardise(latent, ops.ones_like(latent[:, :1]))
         shuffled, conditions, known = self._shuffle(latent, labels, step)
         real = ops.stack([latent] * shuffled.shape[0])
         logits = self.adversaries(

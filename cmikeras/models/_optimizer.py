@@ -1,0 +1,34 @@
+"""The default optimizer of `SubspaceModel`."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+_WIDE = 256  # Inputs beyond which a kernel's rate is lowered.
+_DAMPING = 0.95
+_ANNEAL_STEPS = 1000
+
+
+@keras.saving.register_keras_serializable(package="cmikeras")
+class SteadyAdam(keras.optimizers.Adam):
+    """Adam with two brakes, so that one rate suits small and large encoders in a game.
+
+    Adam moves every weight by about the rate. In a wide layer those moves add up, most of all when
+    the inputs are positive, and an adversary's pushes then kill its ReLUs. So a wide kernel's rate
+    falls with the root of its inputs, and the part of the gradient that they all share is damped.
+
+    A game also circles its solution at a constant rate. Unless the rate is a schedule, it falls as
+    `1 / sqrt(1 + step / 1000)`, which needs no end date and leaves `learning_rate` to callbacks.
+    """
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        if not isinstance(self._learning_rate, keras.optimizers.schedules.LearningRateSchedule):
+            learning_rate *= ops.rsqrt(1 + ops.cast(self.iterations, "float32") / _ANNEAL_STEPS)
+        inputs = math.prod(variable.shape[:-1])
+        if "kernel" in variable.name.rpartition("/")[2] and inputs > _WIDE:
+            learning_rate *= math.sqrt(_WIDE / inputs)
+            flat = ops.reshape(gradient, (inputs, -1))
+            gradient -= ops.matmul(ops.full((1, inputs), _DAMPING / inputs, flat.dtype), flat)
+        super().update_step(gradient, variable, learning_rate)
