@@ -1,5 +1,6 @@
 """Pairs of occluded digits, the MNIST task of Funke et al."""
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,26 @@ def _bilinear(source: int) -> np.ndarray:
     centres = (np.arange(_SIDE) + 0.5) * source / _SIDE - 0.5
     columns = [np.interp(centres, np.arange(source), unit) for unit in np.eye(source)]
     return np.stack(columns, axis=1).astype("float32")
+
+
+@functools.cache
+def _renderer() -> Any:
+    """Join, scale and occlude a batch. XLA does it in one pass over the pixels."""
+    import tensorflow as tf
+
+    down = _bilinear(_GRID)
+    across = np.kron(np.eye(2, dtype="float32"), down.T)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def render(digits: Any, grids: Any, threshold: Any) -> Any:
+        # digits: (2, rows, 32, 32); grids: (rows, 4, 8), the two digits' side by side.
+        lines = tf.matmul(tf.reshape(grids, (-1, 2 * _GRID)), across)
+        lines = tf.reshape(lines, (-1, _GRID, 1, 2 * _SIDE))
+        masks = sum(lines[:, line] * down[:, line, None] for line in range(_GRID))
+        pixels = tf.cast(tf.concat([digits[0], digits[1]], axis=2), "float32") / 255
+        return tf.where(masks <= threshold, 0.5, pixels)[..., None]
+
+    return render
 
 
 def digit_pairs(
@@ -69,23 +90,16 @@ def digit_pairs(
             f"Received: {list(classes)}."
         )
     shares = joint([len(classes)] * 2, correlation).ravel()
-    chosen = images[np.concatenate(members)] / np.float32(255)
-    # Row r of image i is row 32 i + r, so that one lookup lays two digits side by side.
-    lines = _bilinear(images.shape[1]) @ chosen @ _bilinear(images.shape[2]).T
-    lines = tf.constant(lines.clip(0, 1).reshape(-1, _SIDE))
-    enlarge = _bilinear(_GRID)
-    across = np.kron(np.eye(2, dtype="float32"), enlarge.T)
+    chosen = images[np.concatenate(members)]
+    resized = _bilinear(images.shape[1]) @ chosen @ _bilinear(images.shape[2]).T
+    pool = tf.constant(resized.round().astype("uint8"))
+    threshold = np.float32(noise or -1)  # A mask can be exactly 0.
 
     def draw(uniform: Uniform) -> Any:
         group = choose(shares, uniform(0, (size,)))
-        pair = tf.stack([group // len(classes), group % len(classes)], axis=1)
-        rows = member(np.cumsum(counts) - counts, counts, pair, uniform(1, (size, 2)))
-        wanted = rows[:, None, :] * _SIDE + np.arange(_SIDE, dtype="int32")[:, None]
-        x = tf.reshape(tf.gather(lines, wanted), (size * _SIDE, 2 * _SIDE))
-        if noise > 0:
-            down = tf.matmul(enlarge, uniform(2, (size, _GRID, 2 * _GRID)))
-            masks = tf.matmul(tf.reshape(down, (size * _SIDE, 2 * _GRID)), across)
-            x = tf.where(masks <= noise, 0.5, x)
-        return tf.reshape(x, (size, _SIDE, 2 * _SIDE, 1)), {"left": pair[:, 0], "right": pair[:, 1]}
+        pair = tf.stack([group // len(classes), group % len(classes)])
+        rows = member(np.cumsum(counts) - counts, counts, pair, uniform(1, (2, size)))
+        x = _renderer()(tf.gather(pool, rows), uniform(2, (size, _GRID, 2 * _GRID)), threshold)
+        return x, {"left": pair[0], "right": pair[1]}
 
     return endless(draw, seed)

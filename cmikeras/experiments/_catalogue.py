@@ -12,14 +12,15 @@ from cmikeras._checks import check_choice
 from cmikeras._files import atomic_path
 from cmikeras.experiments._profile import Profile
 
-NAMES = ("toy", "mnist", "celeba", "weak_supervision", "erasure", "methods")
+NAMES = ("toy", "mnist", "learning_rates", "celeba", "weak_supervision", "erasure", "methods")
 
 
 def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]:
     """Run an experiment and return its tables. The full profile also stores them.
 
     Args:
-        name: "toy", "mnist", "celeba", "weak_supervision", "erasure" or "methods".
+        name: "toy", "mnist", "learning_rates", "celeba", "weak_supervision", "erasure" or
+            "methods".
         profile: By default `Profile.from_environment()`.
     """
     check_choice("name", name, NAMES)

@@ -78,14 +78,18 @@ def make_function(model: Any, step_function: Callable[[Any], Any]) -> Callable[[
     def run(data: Any) -> Any:
         return strategy.experimental_local_results(strategy.run(step_function, args=(data,)))[0]
 
+    def run_silently(data: Any) -> None:
+        run(data)
+
     one_step = compiled(run, jit_compile=model.jit_compile)
+    silent_step = compiled(run_silently, jit_compile=model.jit_compile)  # Logs cost time.
 
     def run_many(iterator: Any, limit: Tensor) -> tuple[Tensor, Any]:
         def advance(done: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
             batch = iterator.get_next_as_optional()
 
             def take_step() -> Tensor:
-                one_step(batch.get_value())
+                silent_step(batch.get_value())
                 return done + 1
 
             return tf.cond(batch.has_value(), take_step, lambda: done), batch.has_value()
