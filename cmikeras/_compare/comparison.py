@@ -157,7 +157,7 @@ def compare(
     if progress:
         print(
             f"Data: {loaded.source}, {len(loaded.x):,} rows, classes {loaded.attributes}. "
-            f"{len(chosen) * budget.seeds} runs of {budget.steps:,} steps.",
+            f"Runs: {len(chosen) * budget.seeds}, of {budget.steps:,} steps each.",
             *(f"Note: {note}" for note in notes),
             sep="\n",
             flush=True,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.stats.contingency import association
+from scipy.stats.contingency import association, crosstab
 
 from cmikeras._attributes import Labels
 from cmikeras._compare.splits import PARTS, Split, complete, select
@@ -100,4 +100,4 @@ def _group_notes(counts: pd.DataFrame) -> list[str]:
 
 def _pair_counts(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     both = (first >= 0) & (second >= 0)
-    return pd.crosstab(first[both], second[both]).to_numpy("int64")
+    return crosstab(first[both], second[both]).count

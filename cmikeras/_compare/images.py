@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image, ImageOps
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from cmikeras._compare.limits import MAX_IMAGE_PIXELS
 from cmikeras._compare.rows import DiskRows

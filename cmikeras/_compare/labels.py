@@ -46,8 +46,14 @@ def encode_labels(table: Table, names: Sequence[str]) -> Encoded:
     return encoded
 
 
-def cell_text(value: Any) -> str:
-    """What a cell of an array would look like in a file."""
+def as_text(column: pd.Series) -> pd.Series:
+    """What the cells of an array would look like in a file."""
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    texts = np.array([_cell_text(value) for value in distinct], object)
+    return pd.Series(texts[codes], column.index, object)
+
+
+def _cell_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace").strip()
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -66,8 +72,8 @@ def _key(text: str) -> str:
 
 
 def _encode(table: Table, name: str, notes: list[str]) -> tuple[np.ndarray, list[str]]:
-    cells = table.frame[name].map(cell_text)
-    spellings = Counter(cells)
+    cells = as_text(table.frame[name])
+    spellings = Counter(cells.tolist())
     keys = _merge_synonyms({text: _key(text) for text in spellings})
     if _minus_one_is_missing(set(keys.values()) - {""}, table, name, notes):
         keys = {text: "" if key == "-1" else key for text, key in keys.items()}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cmikeras import penalties
 from cmikeras._checks import check_choice
 from cmikeras._compare.data import Data
 from cmikeras._compare.splits import complete, hold_out
@@ -17,7 +18,7 @@ _MIN_GROUPED_ROWS = 20
 class Method:
     title: str
     summary: str
-    penalty: str | None = None
+    penalty: type[penalties.MI | penalties.CMI] | None = None
     balance: str | None = None
     refit: bool = False
 
@@ -28,13 +29,15 @@ class Method:
 
 METHODS = {
     "base": Method("Base", "an ordinary classifier"),
-    "mi": Method("MI", "independent subspaces", penalty="mi"),
-    "cmi": Method("CMI", "subspaces independent given each attribute", penalty="cmi"),
+    "mi": Method("MI", "independent subspaces", penalty=penalties.MI),
+    "cmi": Method("CMI", "subspaces independent given each attribute", penalty=penalties.CMI),
     "weights": Method("Group weights", "every group counts alike in the loss", balance="weights"),
     "logits": Method("Logit adjustment", "the label prior is taken out", balance="logits"),
     "dro": Method("GroupDRO", "groups with a high loss gain weight", balance="dro"),
     "dfr": Method("DFR", "Base, with its heads refitted on balanced held-out rows", refit=True),
-    "cmi+logits": Method("CMI + logits", "CMI and logit adjustment together", "cmi", "logits"),
+    "cmi+logits": Method(
+        "CMI + logits", "CMI and logit adjustment together", penalties.CMI, "logits"
+    ),
 }
 
 

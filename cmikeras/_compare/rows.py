@@ -82,11 +82,12 @@ def check_inputs(x: Any, source: str) -> str:
         )
     digest, start = hashlib.sha256(f"{x.dtype}{x.shape}".encode()), 0
     for chunk in chunks(x):
-        if not (finite := np.isfinite(chunk).reshape(len(chunk), -1).all(axis=1)).all():
+        if chunk.dtype.kind == "f" and not np.isfinite(chunk).all():
+            finite = np.isfinite(chunk).reshape(len(chunk), -1).all(axis=1)
             raise ValueError(
                 f"{source} must be finite, but row {start + finite.argmin()} holds NaN or "
                 "infinity. Fill in or drop such rows."
             )
-        digest.update(chunk.tobytes())
+        digest.update(np.ascontiguousarray(chunk).data)
         start += len(chunk)
     return digest.hexdigest()[:16]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from cmikeras._attributes import Labels
-from cmikeras._compare.labels import cell_text
+from cmikeras._compare.labels import as_text
 from cmikeras._compare.tables import Table, fold
 
 PARTS = ("train", "validation", "test")
@@ -29,15 +29,15 @@ def select(labels: Labels, rows: np.ndarray) -> Labels:
 
 def read_split(table: Table, column: str) -> np.ndarray:
     """Each row's part, from the user's column."""
-    cells = table.frame[column].map(cell_text)
-    parts = cells.map(fold).map(_SPELLINGS)
+    cells = as_text(table.frame[column])
+    parts = cells.map({text: _SPELLINGS.get(fold(text)) for text in cells.unique()})
     if parts.isna().any():
         line = parts.isna().idxmax()
         raise ValueError(
             f"{table.place(line)}: column {column!r} must say train, validation or test. "
             f"Received: {cells[line]!r}."
         )
-    if set(cells) == {"0", "1"}:
+    if set(cells.unique()) == {"0", "1"}:
         raise ValueError(
             f"Column {column!r} of {table.source} holds only 0 and 1, so it is unclear which rows "
             "train. Write train, validation or test."

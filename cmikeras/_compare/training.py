@@ -12,7 +12,7 @@ from typing import Any
 
 import keras
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from cmikeras import __version__, callbacks, distribute
 from cmikeras._attributes import Labels
@@ -26,6 +26,7 @@ from cmikeras.models import SubspaceModel
 
 _CHECKS = 10  # How often a run is scored on the validation rows.
 _PASSES, _MIN_STEPS = 20, 2000
+_MAX_WARMUP = 2000
 _BATCH_SIZE, _ROWS_PER_CLASS = 100, 5
 
 
@@ -150,11 +151,12 @@ def _fit(
     watchers = [tick]
     if data.has_groups and not method.refit:  # DFR's heads, which decide its score, come later.
         watchers.append(callbacks.WorstGroupCheckpoint(*data.measured("validation")))
+    warmup = min(budget.steps // 10, _MAX_WARMUP)  # The default one can outlast a short run.
     with distribute.default_strategy().scope():
         model = SubspaceModel(
             encoder.build(seed),
             data.attributes,
-            penalty=method.penalty,
+            penalty=method.penalty(warmup_steps=warmup) if method.penalty else None,
             balance=method.balance,
             seed=seed,
         )

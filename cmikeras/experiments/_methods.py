@@ -4,6 +4,7 @@ import dataclasses
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,23 +30,27 @@ class Task:
     steps: int
     encoder: str = "mlp"
     methods: Sequence[str] | None = None
+    batch_size: int = 100
+    learning_rate: float | None = None
+    seeds: int = 3
 
 
 def run(profile: Profile) -> dict[str, pd.DataFrame]:
     """The quick profile runs the digit tasks alone, briefly and with one seed."""
     if profile.full and profile.celeba is None:
         raise ValueError("Set CMIKERAS_CELEBA to the folder that holds CelebA.")
-    seeds = 3 if profile.full else 1
     parts, sizes = [], {}
     with tempfile.TemporaryDirectory() as scratch:
         for task in _tasks(profile):
+            seeds = task.seeds if profile.full else 1
             parts.append(measure(task, seeds, profile.runs("methods") or Path(scratch)))
             sizes[task.name] = " / ".join(f"{len(rows):,}" for rows in task.data.split.values())
+            del task  # Or two sets of digit pairs would be in memory at once.
     table = pd.concat(parts, ignore_index=True)
     table.attrs = {
-        "settings": f"the defaults of cmikeras.compare but for `steps`; batch 100; {seeds} seeds "
-        f"from 0; digit noise {NOISE}; means over seeds with 95% intervals; checkpoints and verdicts "
-        "by the worst group on validation rows, which keep both labels in every task",
+        "settings": f"those of cmikeras.compare; seeds from 0; digit noise {NOISE}; means "
+        "over seeds with 95% intervals; checkpoints and verdicts by the worst group on validation "
+        "rows, which keep both labels in every task",
         "data": f"{profile} Training / validation / test rows: {sizes}",
     }
     return {"methods": table}
@@ -54,7 +59,7 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
 def measure(task: Task, seeds: int, directory: Path) -> pd.DataFrame:
     """A row for each method at the correlation of training, at 0 and at the opposite one."""
     encoder = make_encoder(task.encoder, task.data)
-    budget = make_budget(task.data, encoder, seeds, task.steps)
+    budget = make_budget(task.data, encoder, seeds, task.steps, task.batch_size, task.learning_rate)
     methods, _ = choose_methods(task.data, task.methods)
     outcome = judge(
         task.data, train_all(task.data, encoder, methods, budget, directory, progress=True)
@@ -68,6 +73,8 @@ def measure(task: Task, seeds: int, directory: Path) -> pd.DataFrame:
         "labels": task.labels,
         "correlation": task.correlation,
         "steps": budget.steps,
+        "batch_size": budget.batch_size,
+        "learning_rate": budget.learning_rate,
     }
     return pd.DataFrame([about]).merge(worst.merge(curves, on="method"), how="cross")
 
@@ -84,8 +91,17 @@ def one_label_a_row(data: Data) -> Data:
 
 
 def _tasks(profile: Profile) -> Iterator[Task]:
+    if profile.celeba is not None:
+        data = _celeba(profile.celeba, 64)
+        yield Task("CelebA 64x64", "all", data, 0.8, 2000, "convnet-flip", ["logits"], seeds=1)
+    if profile.full:  # The recommended method and the reference, given time to level off. 7 GB.
+        long: dict[str, Any] = {"batch_size": 400, "learning_rate": 4e-3, "seeds": 1}
+        for correlation, method in ((0.9, "logits"), (0.0, "base")):
+            data = digit_data((2400, 20, 60), correlation=correlation, source=profile.mnist)
+            yield Task("digit pairs, long", "all", data, correlation, 9000, "mlp", [method], **long)
+            del data
     # Enough pairs that none is seen twice, as with the paper's endless stream.
-    thousands, steps = ((400, 12, 40), 4000) if profile.full else ((100, 4, 8), 1000)
+    thousands, steps = ((300, 8, 40), 3000) if profile.full else ((100, 4, 8), 1000)
     data = digit_data(thousands, correlation=0.0, source=profile.mnist)
     yield Task("digit pairs", "all", data, 0.0, steps, methods=["base"])
     data = digit_data(thousands, source=profile.mnist)
@@ -95,8 +111,6 @@ def _tasks(profile: Profile) -> Iterator[Task]:
         data = _celeba(profile.celeba, 32)
         yield Task("CelebA 32x32", "all", data, 0.8, 1500)
         yield Task("CelebA 32x32", "one a row", one_label_a_row(data), 0.8, 1500)
-        data = _celeba(profile.celeba, 64)
-        yield Task("CelebA 64x64", "all", data, 0.8, 2000, "convnet-flip", ["logits"])
 
 
 def _celeba(root: str, size: int) -> Data:

@@ -33,7 +33,7 @@ from cmikeras.cli import main
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 distribute.default_strategy = lambda: strategy
 export = training._for_inference
-training._for_inference = lambda m: print("mirrored:", m.distribute_strategy is strategy) or export(m)
+training._for_inference = lambda m: print(m.distribute_strategy is strategy) or export(m)
 sys.exit(main())
 """
 
@@ -68,7 +68,7 @@ def test_it_trains_on_every_device_of_the_default_strategy(draw_table, tmp_path)
     draw_table(2000, noise=0.2).to_csv(tmp_path / "fruit.csv")
     options = ["--attributes=colour, ripe", "--methods=weights", "--seeds=1", "--steps=100"]
     arguments = ["compare", tmp_path / "fruit.csv", "--out", tmp_path, "--batch-size=59", *options]
-    assert "mirrored: True" in python(TWO_DEVICES, *arguments, backend="tensorflow")
+    assert "\nTrue\n" in python(TWO_DEVICES, *arguments, backend="tensorflow")
     assert pd.read_csv(tmp_path / "results.csv").test_worst_group[0] > 0.85
 
 
