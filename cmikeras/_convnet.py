@@ -90,4 +90,5 @@ def convnet(
 def without_augmentation(encoder: keras.Sequential) -> keras.Sequential:
     """The same layers and weights without `CropAndFlip`, which leaves only stock Keras layers."""
     layers = [layer for layer in encoder.layers if not isinstance(layer, CropAndFlip)]
-    return keras.Sequential([keras.Input(encoder.input_shape[1:]), *layers], name=encoder.name)
+    inputs = keras.Input(encoder.input_shape[1:], dtype=encoder.inputs[0].dtype)
+    return keras.Sequential([inputs, *layers], name=encoder.name)

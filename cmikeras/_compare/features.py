@@ -42,7 +42,8 @@ def read_arrays(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
 
 def feature_columns(table: Table, taken: Sequence[str], notes: list[str]) -> list[str]:
     """Every column that is not `taken`, not a row number and not wholly text."""
-    columns, skipped = [], []
+    columns: list[str] = []
+    skipped: list[str] = []
     for name in table.frame.columns.drop(list(taken)):
         numeric = any(_looks_numeric(cell) for cell in table.frame[name])
         (columns if numeric and fold(name) not in _ROW_NAMES else skipped).append(name)
@@ -87,7 +88,7 @@ def _looks_numeric(cell: Any) -> bool:
 def _has_decimal_commas(table: Table, cells: pd.DataFrame) -> bool:
     """Whether the comma is the file's decimal mark. Refuses to guess."""
     first: dict[str, tuple[int, str]] = {}
-    certain = set()
+    certain: set[str] = set()
     for line, row in zip(cells.index, cells.to_numpy(), strict=True):
         for mark in set(".,").intersection("".join(row)) - certain:
             for cell in (cell for cell in row if mark in cell and is_number(cell)):

@@ -64,7 +64,9 @@ def diagnose(labels: Labels, classes: Classes, split: Split) -> list[str]:
     for first, second in itertools.combinations(labels, 2):
         counts = _pair_counts(training[first], training[second])
         one_to_one = np.count_nonzero(counts) == len(classes[first]) == len(classes[second])
-        if one_to_one and min(counts.shape) == len(classes[first]) and counts.sum() >= _SMALL_GROUP:
+        # Among a few rows with both labels, that can happen by chance.
+        telling = 2 * counts.sum() > len(split["train"])
+        if one_to_one and min(counts.shape) == len(classes[first]) and telling:
             raise ValueError(
                 f"{first!r} and {second!r} are perfectly correlated in the training rows: each "
                 "class of one always comes with the same class of the other. No method can tell "

@@ -57,13 +57,13 @@ def score_groups(data: Data, part: str, predictions: Sequence[Labels]) -> GroupS
     right = np.array([[found[name] == labels[name] for name in labels] for found in predictions])
     if data.has_groups:
         names, group = group_names(data.classes), group_index(labels, data.classes)
-        hits = right.all(axis=1), right.mean(axis=1)
+        hits = [np.asarray(right.all(axis=1)), right.mean(axis=1)]
     else:
         names = [name for pair in data.classes.items() for name in group_names(dict([pair]))]
         table = np.stack(list(labels.values()))
         starts = np.cumsum([0, *data.attributes.values()])[:-1, None]
         group = (table + starts)[table >= 0]
-        hits = (right[:, table >= 0],) * 2
+        hits = [right[:, table >= 0]] * 2
     rows = np.bincount(group)
     present = np.flatnonzero(rows)
     all_right, mean_right = (

@@ -60,6 +60,8 @@ def make_split(labels: Labels, given: np.ndarray | None, notes: list[str]) -> Sp
         # Only rows with every label belong to a group. When they are scarce, measuring needs more.
         share = 0.2 if whole[pool].mean() > 0.5 else 1 / 3
         pool = pool[whole[pool]]
+    elif not whole[pool].all():
+        pool = pool[~whole[pool]]
     for part, rows in zip(absent, hold_out(labels, pool, share, len(absent), seed=0), strict=True):
         split[part], split["train"] = rows, np.setdiff1d(split["train"], rows)
         if given is not None:

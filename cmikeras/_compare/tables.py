@@ -83,7 +83,7 @@ def from_columns(columns: Any, source: str) -> Table:
 def read_table(path: Path) -> Table:
     """Read a table. Without a header, which only numbers may lack, columns are numbered."""
     text = _decode(path)
-    separator = max(_SEPARATORS, key=lambda candidate: _regularity(text, candidate))
+    separator = max(_SEPARATORS, key=lambda candidate: _lines_cut(text, candidate))
     try:
         rows = list(_rows(text, separator))
     except csv.Error as error:
@@ -137,10 +137,13 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
             yield reader.line_num, cells
 
 
-def _regularity(text: str, separator: str) -> int:
-    """How many of the first lines this separator cuts at all."""
-    lines = itertools.islice(io.StringIO(text[:5_000_000], newline=""), _SAMPLE_ROWS)
-    return sum(separator in re.sub(r'"[^"]*"', "", line) for line in lines)
+def _lines_cut(text: str, separator: str) -> float:
+    """How many of the first lines hold the separator. A comma between digits counts half."""
+    total = 0.0
+    for line in itertools.islice(io.StringIO(text[:5_000_000], newline=""), _SAMPLE_ROWS):
+        if separator in (unquoted := re.sub(r'"[^"]*"', "", line)):
+            total += 1 if separator in re.sub(r"(?<=\d),(?=\d)", "", unquoted) else 0.5
+    return total
 
 
 def _header_position(rows: list[Row]) -> int:

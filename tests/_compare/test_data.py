@@ -131,6 +131,13 @@ def test_scarce_complete_rows_go_to_measuring():
     assert len(data.split["train"]) == 520
 
 
+def test_a_handful_of_complete_rows_measure_nothing():
+    alone = (ROW >= 16) * (1 + ROW // 4 % 2)
+    data = load_data(X, {n: np.where(alone == k, -1, LABELS[n]) for k, n in enumerate("ab", 1)})
+    assert not data.has_groups
+    assert any("each class is scored alone" in note for note in data.notes)
+
+
 def test_correlations_are_pearsons_or_cramers(draw_table):
     frame = draw_table(600).assign(size=ROW % 3)
     frame["ripe"] = frame["ripe"].map({"yes": "hard", "no": "soft"})

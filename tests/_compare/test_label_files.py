@@ -44,6 +44,8 @@ SAME = {
     "CRLF": text().replace("\n", "\r\n"),
     "title": "Harvest, 2024\n\n" + text(),
     "padded title": "Harvest, by farm;;;\n;;;\n" + text(separator=";").replace(".", ","),
+    "long title": "Harvest, 2024\nHill, North\nDale, South\n"
+    + text(separator=";").replace(".", ","),
     "empty rows": text().replace("\n", "\n\n,,,\n \n", 3),
     "spaces": text(separator=" , "),
     "letter case": text().replace("yes", "YES", 3).replace("ripe", "Ripe"),
