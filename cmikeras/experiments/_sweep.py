@@ -4,6 +4,7 @@ import gc
 import inspect
 import itertools
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -75,8 +76,10 @@ def _points(grid: Any) -> list[dict[str, Any]]:
 
 
 def _run(run: Callable[..., Any], settings: dict[str, Any]) -> list[dict[str, Any]]:
+    start = time.monotonic()
     result = run(**settings)
-    gc.collect()  # A model's traced functions refer to it in a cycle.
+    if time.monotonic() - start > 1:  # Collecting is slow, and a short run made no model.
+        gc.collect()  # A model's traced functions refer to it in a cycle.
     rows = [result] if isinstance(result, Mapping) else result
     if not isinstance(rows, list) or not all(isinstance(row, Mapping) for row in rows):
         raise TypeError(f"`run` must return a dict or a list of dicts. Received: {result!r}.")

@@ -6,14 +6,14 @@ from typing import Any
 import keras
 from keras import ops
 
-_WIDE = 256  # Inputs beyond which a kernel's rate is lowered.
+_NARROW, _WIDE = 25, 256  # A kernel's rate changes below and above these numbers of inputs.
 _DAMPING = 0.95
 _ANNEAL_STEPS = 1000
 
 
 @keras.saving.register_keras_serializable(package="cmikeras")
 class SteadyAdam(keras.optimizers.Adam):
-    """Adam with two brakes, so that one rate suits small and large encoders in a game.
+    """Adam, adjusted so that one rate suits small and large encoders in a game.
 
     Adam moves every weight by about the rate. In a wide layer those moves add up, most of all when
     the inputs are positive, and an adversary's pushes then kill its ReLUs. So a wide kernel's rate
@@ -21,14 +21,31 @@ class SteadyAdam(keras.optimizers.Adam):
 
     A game also circles its solution at a constant rate. Unless the rate is a schedule, it falls as
     `1 / sqrt(1 + step / 1000)`, which needs no end date and leaves `learning_rate` to callbacks.
+
+    Args:
+        hurry: Raises the rate of narrow kernels, whose large initial weights have far to go.
+        shrink: Weight decay that falls along with the rate.
     """
+
+    def __init__(self, *args: Any, hurry: bool = False, shrink: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.hurry, self.shrink = hurry, shrink
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         if not isinstance(self._learning_rate, keras.optimizers.schedules.LearningRateSchedule):
             learning_rate *= ops.rsqrt(1 + ops.cast(self.iterations, "float32") / _ANNEAL_STEPS)
+        if self.shrink:
+            rate = ops.cast(learning_rate, variable.dtype)
+            self.assign_sub(variable, variable * self.shrink * rate)
         inputs = math.prod(variable.shape[:-1])
-        if "kernel" in variable.name.rpartition("/")[2] and inputs > _WIDE:
-            learning_rate *= math.sqrt(_WIDE / inputs)
-            flat = ops.reshape(gradient, (inputs, -1))
-            gradient -= ops.matmul(ops.full((1, inputs), _DAMPING / inputs, flat.dtype), flat)
+        if "kernel" in variable.name.rpartition("/")[2]:
+            if inputs > _WIDE:
+                learning_rate *= math.sqrt(_WIDE / inputs)
+                flat = ops.reshape(gradient, (inputs, -1))
+                gradient -= ops.matmul(ops.full((1, inputs), _DAMPING / inputs, flat.dtype), flat)
+            elif self.hurry and inputs < _NARROW:
+                learning_rate *= min((_NARROW / inputs) ** 2, 10.0)
         super().update_step(gradient, variable, learning_rate)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "hurry": self.hurry, "shrink": self.shrink}

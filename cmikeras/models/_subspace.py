@@ -147,10 +147,10 @@ class SubspaceModel(MultiOptimizerModel):
             run_eagerly: For debugging.
         """
         optimizers = {
-            "optimizer": optimizer or adam(learning_rate, decay_steps, SteadyAdam),
+            "optimizer": optimizer or adam(learning_rate, decay_steps, SteadyAdam, hurry=True),
             "head_optimizer": head_optimizer or adam(learning_rate, decay_steps, SteadyAdam),
             "adversary_optimizer": adversary_optimizer
-            or adam(3 * learning_rate, decay_steps, SteadyAdam, beta_1=0.5, weight_decay=0.5),
+            or adam(3 * learning_rate, decay_steps, SteadyAdam, beta_1=0.5, shrink=0.5),
         }
         self._compile(
             optimizers,

@@ -82,17 +82,19 @@ def noise_grid(
 ) -> np.ndarray:
     """Plot `value` against `noise`, with a column for each `method` and a row for each of `rows`.
 
-    The band spans the values of `test_correlation`, so a thin band is a robust model. If the table
-    has Base trained at `correlation` 0, that is drawn in every panel as the reference.
+    The band spans the values of `test_correlation`, so a thin band is a robust model. The dotted
+    reference is the column `true_inverse`, or else Base trained at `correlation` 0.
     """
     require_columns(table, "method", "correlation", "test_correlation", noise, rows, value)
-    reference = table[(table["method"] == "base") & (table["correlation"] == 0)]
-    table = table if rows == "correlation" else table[table["correlation"] != 0]
+    reference = table[table["test_correlation"] == 0]
+    if "true_inverse" in table:
+        ideal, ideal_name = reference.groupby(noise)["true_inverse"].mean(), "True inverse"
+    else:
+        reference = reference[(reference["method"] == "base") & (reference["correlation"] == 0)]
+        ideal, ideal_name = reference.groupby(noise)[value].mean(), "Base, trained uncorrelated"
     levels, methods = table[rows].unique(), table["method"].unique()
     axes = panels(len(levels), len(methods), (2.9, 2.0), sharex=True, sharey=True)
     for line, level in zip(axes, levels, strict=True):
-        ideal = reference if rows == "correlation" else reference[reference[rows] == level]
-        ideal = ideal[ideal["test_correlation"] == 0].groupby(noise)[value].mean()
         for ax, method in zip(line, methods, strict=True):
             runs = table[(table[rows] == level) & (table["method"] == method)]
             wide = runs.pivot_table(value, noise, "test_correlation")
@@ -105,7 +107,7 @@ def noise_grid(
             seen = runs[runs["test_correlation"] == runs["correlation"]]
             ax.plot(seen.groupby(noise)[value].mean(), "--", color=colour, label="As in training")
             if len(ideal):
-                ax.plot(ideal, ":", color="black", label="Base, trained uncorrelated")
+                ax.plot(ideal, ":", color="black", label=ideal_name)
             ax.set_xscale("log" if logarithmic else "linear")
         line[0].set_ylabel(f"{words(rows)} {level:g}\n{words(value)}")
     for column, method in zip(axes.T, methods, strict=True):

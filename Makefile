@@ -1,0 +1,52 @@
+# Every target sets up .venv by itself. It needs Python 3.11 or later.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+NOTEBOOKS := $(sort $(wildcard notebooks/*.ipynb))
+
+export PATH := $(BIN):$(PATH)
+export TF_CPP_MIN_LOG_LEVEL ?= 3
+export NO_GCE_CHECK := true
+
+# Tests run in two processes of one thread each, which is faster than one process of two.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1
+
+.PHONY: run test lint unit nbval store bench gpu-check
+
+run: .venv/has-notebooks  ## Execute the notebooks in order, and leave HTML in build/html.
+	$(BIN)/jupyter nbconvert --to html --execute --output-dir build/html $(NOTEBOOKS)
+	@echo "Open build/html/01_theory.html"
+
+test: lint unit nbval
+
+lint: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+unit: .venv/has-test
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
+
+nbval: .venv/has-test
+	$(ONE_THREAD) CMIKERAS_PROFILE=quick TQDM_DISABLE=1 $(BIN)/pytest -q -n 2 --dist loadscope \
+		--nbval --nbval-current-env $(NOTEBOOKS)
+
+store: .venv/has-notebooks  ## Renew the outputs that the notebooks hold.
+	CMIKERAS_PROFILE=quick TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
+		--ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
+
+bench: .venv/has-bench  ## Run it on a quiet machine.
+	$(BIN)/python tests/benchmarks/bench_training.py --store notebooks/results/benchmarks.csv
+	$(BIN)/python tests/benchmarks/bench_erasers.py
+	$(BIN)/python tests/benchmarks/bench_image_folders.py
+
+# It installs nothing, so that it tests the backend and the GPU libraries that you have.
+gpu-check:
+	$(PYTHON) tests/benchmarks/gpu_check.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

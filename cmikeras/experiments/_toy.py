@@ -1,0 +1,118 @@
+"""The linear toy tasks: Figures 5b and 10 and Table 5 of Funke et al., and Table 1 learned."""
+
+import itertools
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from cmikeras import datasets, distribute, evaluation, models
+from cmikeras._attributes import CONTINUOUS
+from cmikeras._networks import mlp
+from cmikeras.experiments._profile import Profile
+from cmikeras.experiments._sweep import sweep
+
+METHODS = ("base", "mi", "cmi")
+STEPS = 3000
+BATCH_SIZE = 128
+GAUSSIAN_WEIGHT = 20.0  # Table 1 treats the penalty as a hard constraint.
+TEST_ROWS = 50_000
+SETTINGS = f"linear encoder from a random start, batch {BATCH_SIZE}, {STEPS} steps, cosine decay"
+
+
+def _mixing(attributes: int, mixed: bool) -> np.ndarray:
+    """The identity, or a fixed matrix that rotates and stretches."""
+    if not mixed:
+        return np.eye(attributes)
+    left, right = stats.ortho_group.rvs(attributes, size=2, random_state=attributes)
+    return left @ np.diag(np.linspace(0.7, 1.4, attributes)) @ right
+
+
+def _train(
+    method: str, correlation: float, penalty_weight: float = 5.0, **task: Any
+) -> keras.Model:
+    count, kind = task["attributes"], CONTINUOUS if task.get("continuous") else 2
+    with distribute.default_strategy().scope():
+        model = models.SubspaceModel(
+            mlp((count,), count, hidden=()),
+            {f"s{index + 1}": kind for index in range(count)},
+            penalty=None if method == "base" else method,
+            penalty_weight=penalty_weight,
+            seed=0,
+        )
+        model.compile(decay_steps=STEPS)
+    batches = datasets.toy_task(correlation, batch_size=BATCH_SIZE, seed=0, **task)
+    model.fit(batches, steps_per_epoch=STEPS, verbose=0)
+    return model
+
+
+def _draw(correlation: float, rows: int, seed: int, **task: Any) -> tuple[np.ndarray, np.ndarray]:
+    batches = datasets.toy_task(correlation, batch_size=rows, seed=seed, **task)
+    x, labels = datasets.take(batches, rows)
+    return x, np.stack(list(labels.values()), axis=1)
+
+
+def _predict(model: keras.Model, x: np.ndarray) -> np.ndarray:
+    return np.stack(list(model.predict(x, batch_size=TEST_ROWS).values()), axis=1)
+
+
+def classify(
+    method: str, attributes: int, correlation: float, noise_variance: float, mixed: bool
+) -> list[dict[str, float]]:
+    """Accuracy at several test correlations, beside the true inverse's on the same points."""
+    mixing = _mixing(attributes, mixed)
+    task = {"attributes": attributes, "noise_variance": noise_variance, "mixing": mixing}
+    model = _train(method, correlation, **task)
+    rows = []
+    for at in (-correlation, 0.0, correlation)[attributes > 2 :]:
+        x, classes = _draw(at, TEST_ROWS, 1, **task)
+        accuracy = np.mean(_predict(model, x).argmax(axis=2) == classes)
+        ideal = np.mean((x @ np.linalg.inv(mixing).T > 0) == classes)
+        rows.append({"test_correlation": at, "accuracy": accuracy, "true_inverse": ideal})
+    return rows
+
+
+def regress(method: str, penalty_weight: float = GAUSSIAN_WEIGHT) -> list[dict[str, float]]:
+    """Table 1's task, learned with continuous attributes."""
+    task = {"attributes": 2, "noise_variance": 0.1, "continuous": True}
+    model = _train(method, 0.8, penalty_weight, **task)
+    rows = []
+    for at in (-0.8, 0.0, 0.8):
+        x, values = _draw(at, TEST_ROWS, 1, **task)
+        explained = 1 - np.mean((_predict(model, x) - values) ** 2) / values.var()
+        rows.append({"test_correlation": at, "variance_explained": explained})
+    return rows
+
+
+def score(method: str) -> dict[str, float]:
+    """Table 5: train on ten correlated noisy attributes, and score on clean independent ones."""
+    model = _train(method, 0.95, attributes=10, noise_variance=1.668)
+    arrays = []
+    for seed in (1, 2):
+        x, classes = _draw(0.0, 1000, seed, attributes=10, noise_variance=0.1)
+        arrays += [np.concatenate(list(model.encode(x).values()), axis=1), classes]
+    return evaluation.disentanglement_scores(*arrays, seed=0)
+
+
+def run(profile: Profile) -> dict[str, pd.DataFrame]:
+    keys = ("method", "attributes", "correlation", "noise_variance", "mixed")
+    mixed = [("cmi", count, 0.8, 1.0, True) for count in (2, 4, 10)]
+    sweeps: dict[str, tuple[Any, Any]] = {}
+    if profile.full:
+        mixed += [("base", count, 0.8, 1.0, True) for count in (2, 4, 10)]
+        tasks = itertools.product(((2, 0.8), (2, 0.95), (4, 0.8), (10, 0.8)), (0.25, 1.0, 4.0))
+        grid = [(m, *task, noise, False) for task, noise in tasks for m in METHODS]
+        sweeps["toy_grid"] = classify, [dict(zip(keys, point, strict=True)) for point in grid]
+        sweeps["toy_scores"] = score, {"method": METHODS}
+    sweeps["toy_mixed"] = classify, [dict(zip(keys, point, strict=True)) for point in mixed]
+    sweeps["toy_gaussian"] = regress, {"method": METHODS if profile.full else ["cmi"]}
+    tables = {}
+    for title, (function, points) in reversed(sweeps.items()):
+        tables[title] = sweep(function, points, directory=profile.runs("toy"), version=SETTINGS)
+        rows = "1,000 + 1,000" if function is score else f"{TEST_ROWS:,}"
+        data = f"generated afresh for each batch; {rows} test points"
+        weight = f", penalty weight {GAUSSIAN_WEIGHT:g}" if function is regress else ""
+        tables[title].attrs = {"data": data, "settings": f"{SETTINGS}{weight}, seed 0"}
+    return tables

@@ -1,0 +1,201 @@
+"""Time the training step on digit pairs, with the paper's MLP and batch 100.
+
+Rivals take turns within one run, and medians are reported. Run it on a quiet machine.
+"""
+
+import argparse
+import importlib.util
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+
+from cmikeras import datasets, experiments
+from cmikeras._networks import mlp
+from cmikeras.experiments._catalogue import store
+from cmikeras.models import SubspaceModel
+
+ON_TENSORFLOW = keras.config.backend() == "tensorflow"
+SHAPE = (32, 64, 1)
+ROUNDS = 7
+
+
+def megabytes():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def batch(rows=100, attributes=2, classes=2):
+    random = np.random.default_rng(0)
+    labels = {f"a{k}": random.integers(0, classes, rows, "int32") for k in range(attributes)}
+    return random.random((rows, *SHAPE), "float32"), labels
+
+
+def cached(data):
+    if ON_TENSORFLOW:
+        import tensorflow as tf
+
+        return lambda: tf.data.Dataset.from_tensors(data).repeat()
+    return lambda: (data for _ in range(10**9))
+
+
+class Clock(keras.callbacks.Callback):
+    """Times the second epoch, so that the set-up of `fit` is left out."""
+
+    def on_epoch_begin(self, epoch, logs=None):
+        self.start = time.perf_counter()
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.seconds = time.perf_counter() - self.start
+
+
+def timer(model, data, steps):
+    def seconds_a_step():
+        clock = Clock()
+        model.fit(
+            data(), steps_per_epoch=steps, epochs=2, callbacks=[clock], shuffle=False, verbose=0
+        )
+        return clock.seconds / steps
+
+    return seconds_a_step
+
+
+def ours(penalty="cmi", rows=100, attributes=2, classes=2, data=None, names=None, **options):
+    one = batch(rows, attributes, classes)
+    kinds = dict.fromkeys(names or one[1], classes)
+    model = SubspaceModel(mlp(SHAPE, 5 * attributes), kinds, penalty=penalty, seed=0)
+    model.compile(**options)
+    return timer(model, data or cached(one), 50 if rows > 100 or attributes > 2 else 200)
+
+
+def stock(jit_compile):
+    x, labels = batch()
+    inputs = keras.Input(SHAPE)
+    z = mlp(SHAPE)(inputs)
+    heads = {n: keras.layers.Dense(2)(z[:, 5 * k : 5 * k + 5]) for k, n in enumerate(labels)}
+    model = keras.Model(inputs, heads)
+    model.compile(
+        "adam",
+        loss={name: keras.losses.SparseCategoricalCrossentropy(from_logits=True) for name in heads},
+        metrics={name: ["accuracy"] for name in heads},
+        jit_compile=jit_compile,
+        steps_per_execution=50 if ON_TENSORFLOW else 1,
+    )
+    return timer(model, cached((x, labels)), 200)
+
+
+def serve_pytorch(pipe):
+    """PyTorch gets its own process, as its thread pools and libraries clash with TensorFlow's."""
+    from torch_baseline import make_step
+
+    step = make_step(*batch())
+    while pipe.recv():
+        start = time.perf_counter()
+        for _ in range(100):
+            step()
+        pipe.send((time.perf_counter() - start) / 100)
+
+
+def pytorch():
+    pipe, other = multiprocessing.Pipe()
+    multiprocessing.get_context("spawn").Process(
+        target=serve_pytorch, args=(other,), daemon=True
+    ).start()
+
+    def seconds_a_step():
+        pipe.send(True)
+        return pipe.recv()
+
+    return seconds_a_step
+
+
+def three_at_once(pairs):
+    """Three CMI models stepping on one live batch in one XLA program; seconds for each model."""
+    import tensorflow as tf
+
+    models = [SubspaceModel(mlp(SHAPE), {"left": 2, "right": 2}, seed=seed) for seed in range(3)]
+    for model in models:
+        model.compile()
+    step = tf.function(lambda data: [m.train_step(data) for m in models] and None, jit_compile=True)
+
+    @tf.function
+    def steps(iterator):
+        for _ in tf.range(100):
+            step(next(iterator))
+
+    def seconds_a_step():
+        iterator, start = iter(pairs), time.perf_counter()
+        steps(iterator)
+        return (time.perf_counter() - start) / 300
+
+    return seconds_a_step
+
+
+def time_in_turns(rivals):
+    times = {name: [] for name in rivals}
+    for _ in range(ROUNDS + 1):
+        for name, rival in rivals.items():
+            times[name].append(rival())
+    return {name: 1000 * statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def step_times():
+    rivals = {"stock Keras, XLA": stock(True), "CMI": ours(), "Base": ours(None)}
+    pairs = [("CMI", "stock Keras, best"), ("Base", "stock Keras, best")]
+    if importlib.util.find_spec("torch"):
+        rivals["PyTorch CMI"] = pytorch()
+        pairs.append(("PyTorch CMI", "CMI"))
+    variants = {
+        "CMI, 100 classes": ours(classes=100),
+        "CMI, 20 attributes": ours(attributes=20),
+        "CMI, batch 1,000": ours(rows=1000),
+    }
+    if ON_TENSORFLOW:
+        live = datasets.digit_pairs(*datasets.load_mnist("train"), 0.9, seed=0)
+        rivals["stock Keras, no XLA"] = stock(False)
+        variants["CMI, live data"] = ours(data=lambda: live, names=["left", "right"])
+        variants["CMI, no XLA"] = ours(jit_compile=False)
+        variants["CMI, live data, three at once"] = three_at_once(live)
+    ms = time_in_turns(rivals | variants)
+    ms["stock Keras, best"] = min(value for name, value in ms.items() if name.startswith("stock"))
+    pairs += [(name, "CMI") for name in variants]
+    rows = [(name, "ms a step", value) for name, value in ms.items()]
+    rows += [(f"{top} / {bottom}", "ratio", ms[top] / ms[bottom]) for top, bottom in pairs]
+    return [*rows, ("all rivals in one process", "peak MB", megabytes())]
+
+
+def memory_after(seed):
+    model = SubspaceModel(mlp(SHAPE), {"a0": 2, "a1": 2}, seed=seed)
+    model.compile()
+    model.fit(*batch(), verbose=0)
+    return {"peak": megabytes()}
+
+
+def sweep_memory(models):
+    peaks = experiments.sweep(memory_after, {"seed": range(models)})["peak"]
+    return [(f"sweep, after {n} models", "peak MB", peaks[n - 1]) for n in (5, models // 2, models)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--store", type=Path, help="a CSV file for the figures")
+    parser.add_argument("--models", type=int, default=50, help="the length of the memory sweep")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")  # The labels are random, so no model learns.
+    rows = sweep_memory(options.models) if options.models else []
+    table = pd.DataFrame(step_times() + rows, columns=["what", "unit", "value"]).round(2)
+    table.attrs["settings"] = f"MLP 50-50-10, batch 100, median of {ROUNDS} turns, wall clock"
+    print(table.to_string(index=False))
+    if options.store:
+        store(table, options.store, "make bench")
+
+
+if __name__ == "__main__":
+    main()
