@@ -38,7 +38,7 @@ class SteadyAdam(keras.optimizers.Adam):
             rate = ops.cast(learning_rate, variable.dtype)
             self.assign_sub(variable, variable * self.shrink * rate)
         inputs = math.prod(variable.shape[:-1])
-        if "kernel" in variable.name.rpartition("/")[2]:
+        if len(variable.shape) > 1 and "kernel" in variable.name:  # "kernel/replica_1:0" too.
             if inputs > _WIDE:
                 learning_rate *= math.sqrt(_WIDE / inputs)
                 flat = ops.reshape(gradient, (inputs, -1))
