@@ -59,7 +59,7 @@ def probe_table(
     0    shape     shape  overall  linear    1.0     0.5   100
     """
     probes = [probes] if isinstance(probes, str) else list(probes)
-    for probe in probes or [None]:
+    for probe in probes or [""]:
         check_choice("probes", probe, _PROBES)
     seed = check_seed(seed)
     codes, test_codes = _check_codes(codes, "codes"), _check_codes(test_codes, "test_codes")
@@ -117,7 +117,8 @@ def _check_labels(labels: Any, like: Labels | None, codes: Labels, argument: str
     if hasattr(labels, "columns"):
         labels = dict(labels)
     check_names(labels, like, argument)
-    rows, checked = len(next(iter(codes.values()))), {}
+    rows = len(next(iter(codes.values())))
+    checked: Labels = {}
     for name, column in (like or labels).items():
         kind = {name: CONTINUOUS} if np.asarray(column).dtype.kind == "f" else None
         checked |= check_labels({name: labels[name]}, kind, rows=rows, argument=argument)

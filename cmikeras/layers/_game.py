@@ -45,7 +45,7 @@ def play(
         span = orthonormal(np.hstack([vectors, gradient, weights]))
         inside = span.T @ vectors
         ascent = -(span.T @ gradient) @ (weights.T @ span)
-        size = np.linalg.norm(gradient, 2) * max(np.linalg.norm(weights, 2), 1.0)
+        size = float(np.linalg.norm(gradient, 2)) * max(float(np.linalg.norm(weights, 2)), 1.0)
         step = _ADVERSARY_RATE / max(size, 1e-12) * (ascent + ascent.T) / 2
         values, rotation = np.linalg.eigh((inside * values) @ inside.T + step)
         values = fantope(values[::-1][: rank + _SPARE_COLUMNS], rank)

@@ -63,16 +63,10 @@ class OrthogonalEraser(Eraser):
     ) -> None:
         """Find the projection, with all rows in memory. It replaces any earlier one.
 
-        Args:
-            x: Features `(rows, ..., width)`, or a `tf.data.Dataset` or other iterable of batches
-                `(x, concept)`, `(x, concept, given)` or `(x, labels)`.
-            concept: Integer classes, floats, or a dict of several. With batches of
-                `(x, labels)`, a name or a list of names. Rows with -1 or NaN are left out.
-            given: Labels in the same forms, whose information must survive. Only what the
-                concept adds beyond them is erased.
-            steps: How many batches to read. An endless dataset needs it.
-            validation_data: Arrays `(x, concept)` or `(x, concept, given)` to score the probe
-                on. Without them it is scored on the rows that it was fitted to.
+        `x` is features `(rows, ..., width)` or a dataset of batches, `concept` is classes or
+        floats, and `given` is labels whose information must survive; see `LEACE.adapt`.
+        `validation_data` is arrays `(x, concept)` or `(x, concept, given)` to score the probe on.
+        Without it, the probe is scored on the rows that it was fitted to.
         """
         problem = Problem(self._batches(x, concept, given, steps), self._held_out(validation_data))
         directions, probe, rounds = self._search(problem)

@@ -90,7 +90,7 @@ class ObstructedAutoencoder(MultiOptimizerModel):
         self.decoder = decoder
         if not isinstance(eraser, Eraser):
             check_choice("eraser", eraser, [None, *_ERASERS])
-            eraser = eraser and _ERASERS[eraser]()
+            eraser = None if eraser is None else _ERASERS[eraser]()
         self.erase_every = check_integer("erase_every", erase_every)
         self.conditional = bool(conditional)
         self.head_weight = check_number("head_weight", head_weight)
@@ -110,7 +110,7 @@ class ObstructedAutoencoder(MultiOptimizerModel):
         self.erasers, self.heads = [], []
         keys = ["loss", "reconstruction_loss", *(["penalty"] if penalty_weight else [])]
         for index, name in enumerate(self.attributes, 1):
-            if eraser is not None:
+            if isinstance(eraser, Eraser):
                 config = {**eraser.get_config(), "name": layer_name("eraser", index, name)}
                 self.erasers.append(eraser.from_config(config))
             if head_weight:
@@ -284,7 +284,8 @@ class ObstructedAutoencoder(MultiOptimizerModel):
         """The sum over subspaces of their mean leakage of the other attributes."""
         total = 0.0
         for name, code in codes.items():
-            kernel, pairs = similarity(code), alike(*targets[name], self._classes.get(name))
+            columns, known = targets[name]
+            kernel, pairs = similarity(code), alike(columns, known, self._classes.get(name))
             total += sum(leakage(kernel, pairs, *targets[n]) for n in targets if n != name)
         return total / (len(codes) - 1)
 
