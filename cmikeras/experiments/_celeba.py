@@ -15,7 +15,7 @@ _QUICK_SIZE, _QUICK_STEPS = 16, 1500
 
 def run(profile: Profile) -> dict[str, pd.DataFrame]:
     faces = load_faces(profile, SIZE if profile.full else _QUICK_SIZE)
-    steps, side_steps = (FULL_STEPS, _SIDE_STEPS) if profile.full else (_QUICK_STEPS,) * 2
+    steps = FULL_STEPS if profile.full else _QUICK_STEPS
     seeds = (0, 1, 2) if profile.full else (0,)
     weaker = (0.0, 0.2, 0.4, 0.6) if profile.full else ()
 
@@ -26,10 +26,11 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
         ]
 
     strongest = [(STRONGEST, seed) for seed in seeds]
-    swept = points(strongest, steps=steps) + points([(c, 0) for c in weaker], steps=side_steps)
+    swept = points(strongest, steps=steps) + points([(c, 0) for c in weaker], steps=_SIDE_STEPS)
     tables = run_all(profile, faces, swept)
-    narrow = points(strongest, steps=side_steps, latent=len(ATTRIBUTES))
-    tables["scores"] = run_all(profile, faces, narrow)["scores"]
+    if profile.full:
+        narrow = points(strongest[:1], steps=_SIDE_STEPS, latent=len(ATTRIBUTES))
+        tables["scores"] = run_all(profile, faces, narrow)["scores"]
     tables["counts"] = _counts(faces)
     curves = tables["curves"]
     curves["loss"] = curves[[f"{name}_loss" for name in ATTRIBUTES]].mean(axis=1)

@@ -25,7 +25,7 @@ STRONGEST = 0.8
 SIZE = 32
 FULL_STEPS = 5000
 _WARMUP_STEPS = 100
-_LABELS_A_BATCH = 100
+_BATCH_SIZE = 100
 _CHECKPOINTS = 10
 _LATENT = 10
 
@@ -65,7 +65,7 @@ def run_all(
             "data": faces.description,
             "settings": (
                 f"{faces.train[0].shape[1]} pixels a side, and their mirror images; MLP 50-50; "
-                f"about {_LABELS_A_BATCH} labels of each attribute a batch; default optimizers on "
+                f"batch {_BATCH_SIZE}, doubled if labels are hidden; default optimizers on "
                 f"a cosine; default penalty weight after {_WARMUP_STEPS} steps of warm-up; of "
                 f"{_CHECKPOINTS} checkpoints, the one with the best worst group on the fully "
                 "labelled validation split"
@@ -85,11 +85,14 @@ def _run(
 ) -> Iterator[Row]:
     detailed = (correlation, share, latent) == (STRONGEST, 1, _LATENT)
     train = at_correlation(faces.train, correlation, seed)
+    labelled, batch_size = len(train[0]), _BATCH_SIZE
     if share < 1:
         train = train[0], hide_labels(train[1], share, seed=seed)
-        if method != "mi":  # Only MI learns from rows without any label, so the others skip them.
-            train = select(train, np.flatnonzero(np.max(list(train[1].values()), axis=0) >= 0))
-    labelled = int((train[1]["Male"] >= 0).sum())
+        labelled, batch_size = int((train[1]["Male"] >= 0).sum()), 2 * _BATCH_SIZE
+        # Rows without any label are skipped, and most others have one, so the batch doubles. A few
+        # rows repeat to fill the last batch, which saves compiling the step a second time.
+        known = np.flatnonzero(np.max(list(train[1].values()), axis=0) >= 0)
+        train = select(train, np.resize(known, len(known) + -len(known) % _BATCH_SIZE))
 
     model = _model(method, train[0].shape[1:], latent, steps, seed)
     period = steps // _CHECKPOINTS
@@ -97,7 +100,7 @@ def _run(
     model.fit(
         np.concatenate([train[0], train[0][:, :, ::-1]]),
         {name: np.tile(column, 2) for name, column in train[1].items()},
-        batch_size=round(_LABELS_A_BATCH * len(train[0]) / labelled),
+        batch_size=batch_size,
         epochs=_CHECKPOINTS,
         steps_per_epoch=period,
         callbacks=[curves, best] if detailed else [best],

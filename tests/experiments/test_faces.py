@@ -6,7 +6,7 @@ import pytest
 
 from cmikeras.datasets import write_drawn_faces
 from cmikeras.experiments import Profile, _faces_runs, run
-from cmikeras.experiments._faces import load_faces
+from cmikeras.experiments._faces import Faces, load_faces
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +29,7 @@ def test_one_changed_label_changes_the_digest(profile):
     assert faces.digest() != before == load_faces(profile, 8).digest()
 
 
-@pytest.mark.parametrize("method", ["cmi", "mi"])
-def test_a_batch_holds_about_a_hundred_labels_of_each_attribute(profile, method, monkeypatch):
+def test_a_batch_holds_about_a_hundred_labels_of_each_attribute(profile, monkeypatch):
     class Recorder:
         def fit(self, x, labels, *, batch_size, **_):
             self.known, self.batch_size = pd.DataFrame(labels) >= 0, batch_size
@@ -38,8 +37,21 @@ def test_a_batch_holds_about_a_hundred_labels_of_each_attribute(profile, method,
 
     model = Recorder()
     monkeypatch.setattr(_faces_runs, "_model", lambda *_: model)
-    point = {"method": method, "correlation": 0.8, "seed": 0, "steps": 10, "share": 0.25}
+    point = {"method": "cmi", "correlation": 0.8, "seed": 0, "steps": 10, "share": 0.25}
     with pytest.raises(InterruptedError):
         _faces_runs.run_all(profile, load_faces(profile, 8), [point])
-    assert np.allclose(model.known.mean() * model.batch_size, 100, atol=1)
-    assert model.known.any(axis=1).all() == (method == "cmi"), "only MI sees unlabelled rows"
+    assert np.allclose(model.known.mean() * model.batch_size, 115, atol=25)
+    assert model.known.any(axis=1).all()
+    assert len(model.known) % model.batch_size == 0
+
+
+def test_codes_are_scored_against_their_own_images_labels():
+    class Perfect:
+        def encode(self, x):
+            return {"Male": x[:, :1], "Smiling": x[:, 1:]}
+
+    x = np.random.default_rng(0).integers(2, size=(200, 2))
+    split = x, {"Male": x[:, 0], "Smiling": x[:, 1]}
+    scores = _faces_runs._scores(Perfect(), Faces(split, split, split, ""), seed=0)
+    assert scores["mig"] == pytest.approx(1)
+    assert scores["mutual_info_score"] == pytest.approx(0, abs=1e-9), "the rows are uncorrelated"
