@@ -105,7 +105,7 @@ def load_data(
             "no labels."
         )
     digest += fingerprint(*encoded.labels.values(), *parts.values())
-    shown = Path(source).resolve().name if isinstance(data, str | os.PathLike) else "arrays"
+    shown = Path(source).resolve().name if isinstance(data, str | os.PathLike) else "your data"
     return Data(
         x, encoded.labels, encoded.classes, parts, shown, digest, notes, bool(file_column), columns
     )

@@ -104,7 +104,7 @@ def _recommend(table: pd.DataFrame, best: str, data: Data) -> str:
         return (
             "These labels cannot show which method is best, because too few rows hold all of "
             f"them. The saved model is {title}, as {reason}; its robustness is not measured. "
-            "Give about 100 rows of each label combination every label, and run again."
+            "To measure it, label about 100 rows of each combination in full, and run again."
         )
     lead = f"Use {title}." if len(table) > 1 else f"Only {title} was trained."
     sentences = [

@@ -36,7 +36,7 @@ def measure(folder, count):
     print(json.dumps([time.process_time() - start, megabytes]))
 
 
-def main(small=5000):
+def main(small=2000):
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         for count in (small, 10 * small):
