@@ -12,6 +12,18 @@ from keras import ops
 Tensor = Any
 
 
+def add_counter(layer: Any, name: str) -> Any:
+    """A saved step number, which all replicas advance as one."""
+    return layer.add_weight(
+        shape=(),
+        initializer="zeros",
+        dtype="int32",
+        trainable=False,
+        name=name,
+        aggregation="only_first_replica",
+    )
+
+
 def _mix(bits: Tensor) -> Tensor:
     """MurmurHash3's finaliser, a bijection on 32-bit integers, in signed arithmetic."""
     for shift, factor in ((16, -2048144789), (13, -1028477387), (16, 1)):

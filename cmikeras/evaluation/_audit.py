@@ -185,7 +185,7 @@ def _check_columns(labels: Any, attributes: Any, codes: dict[str, np.ndarray]) -
     rows = len(next(iter(codes.values())))
     if attributes is not None:
         return check_labels(labels, check_attributes(attributes), rows=rows)
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name in filter(labels.__contains__, codes):
         kind = {name: CONTINUOUS} if np.asarray(labels[name]).dtype.kind == "f" else None
         columns |= check_labels({name: labels[name]}, kind, rows=rows)

@@ -28,7 +28,14 @@ def sweep_pairs(
 ) -> pd.DataFrame:
     data = fingerprint(*datasets.load_mnist("train", source=profile.mnist))
     fixed = {"source": profile.mnist, "steps": steps}
-    return sweep(train_on_pairs, points, fixed=fixed, directory=profile.runs(name), version=data)
+    return sweep(
+        train_on_pairs,
+        points,
+        fixed=fixed,
+        directory=profile.runs(name),
+        version=data,
+        runs_per_process=15 if profile.full else None,
+    )
 
 
 def describe(

@@ -1,5 +1,6 @@
 """A resumable grid of runs."""
 
+import contextlib
 import gc
 import inspect
 import itertools
@@ -10,9 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import loky
 import pandas as pd
 from tqdm import tqdm
 
+from cmikeras._checks import check_integer
 from cmikeras._runs import run_once
 
 
@@ -23,6 +26,7 @@ def sweep(
     fixed: Mapping[str, Any] | None = None,
     directory: str | os.PathLike[str] | None = None,
     version: str | int = 0,
+    runs_per_process: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Call `run(**settings)` for each point of a grid, and return the results as one table.
@@ -35,6 +39,8 @@ def sweep(
             A run is reused only if the name of `run`, `version` and all of its arguments, their
             defaults included, are the same. Pass everything that matters as an argument.
         version: Change it when the code of `run` changes.
+        runs_per_process: If given, runs go to a child process that is replaced after this many.
+            TensorFlow never frees a model's XLA programs, so this keeps a long sweep's memory flat.
         progress: Whether to show a progress bar.
 
     >>> sweep(lambda a, b: {"sum": a + b}, {"a": [1, 2], "b": [10]}, progress=False)
@@ -54,12 +60,33 @@ def sweep(
         identities.append({"(run)": [name, version, before], **arguments})
     rows = []
     quiet = {} if progress else {"disable": True}
-    for point, identity in zip(
-        tqdm(points, unit="run", leave=False, **quiet), identities, strict=True
-    ):
-        results = run_once(folder, identity, partial(_run, run, {**point, **(fixed or {})}))
-        rows += [{**point, **result} for result in results]
+    with contextlib.closing(_Runner(run, runs_per_process)) as runner:
+        for index in tqdm(range(len(points)), unit="run", leave=False, **quiet):
+            job = partial(runner, {**points[index], **(fixed or {})})
+            rows += [{**points[index], **row} for row in run_once(folder, identities[index], job)]
     return pd.DataFrame(rows)
+
+
+class _Runner:
+    """Calls `run` here, or in a child process that is replaced after some runs."""
+
+    def __init__(self, run: Callable[..., Any], runs_per_process: int | None) -> None:
+        self._run, self._done = run, 0
+        self._limit = runs_per_process and check_integer("runs_per_process", runs_per_process)
+        self._child: Any = None
+
+    def __call__(self, settings: dict[str, Any]) -> list[dict[str, Any]]:
+        if not self._limit:
+            return _run(self._run, settings)
+        if self._done % self._limit == 0:
+            self.close()
+            self._child = loky.ProcessPoolExecutor(max_workers=1)
+        self._done += 1
+        return self._child.submit(_run, self._run, settings).result()
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._child.shutdown(kill_workers=True)
 
 
 def _points(grid: Any) -> list[dict[str, Any]]:

@@ -63,7 +63,11 @@ def classify(
 ) -> list[dict[str, float]]:
     """Accuracy at several test correlations, beside the true inverse's on the same points."""
     mixing = _mixing(attributes, mixed)
-    task = {"attributes": attributes, "noise_variance": noise_variance, "mixing": mixing}
+    task: dict[str, Any] = {
+        "attributes": attributes,
+        "noise_variance": noise_variance,
+        "mixing": mixing,
+    }
     model = _train(method, correlation, **task)
     rows = []
     for at in (-correlation, 0.0, correlation)[attributes > 2 :]:

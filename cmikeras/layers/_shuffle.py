@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from cmikeras._checks import check_seed
-from cmikeras._shuffling import Tensor, group_partners
+from cmikeras._shuffling import Tensor, add_counter, group_partners
 
 
 @keras.saving.register_keras_serializable(package="cmikeras")
@@ -36,14 +36,7 @@ class ConditionalShuffle(keras.layers.Layer):
         # Without autocast, groups given as floats are not rounded to half precision.
         super().__init__(**{"autocast": False, **kwargs})
         self.seed = check_seed(seed)
-        self._calls = self.add_weight(
-            name="calls",
-            shape=(),
-            dtype="int32",
-            initializer="zeros",
-            trainable=False,
-            aggregation="only_first_replica",
-        )
+        self._calls = add_counter(self, "calls")
         self.built = True
 
     def call(self, z: Tensor, groups: Tensor) -> Tensor:

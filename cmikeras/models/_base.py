@@ -21,7 +21,7 @@ from keras import ops
 
 from cmikeras._attributes import Labels, check_attributes, check_names, class_counts
 from cmikeras._checks import check_integer, check_number, check_seed
-from cmikeras._shuffling import Tensor
+from cmikeras._shuffling import Tensor, add_counter
 from cmikeras.models._backend import TRAINS_ON, backend
 from cmikeras.models._fitting import Fitting
 from cmikeras.models._tally import Sums, Tally
@@ -41,6 +41,9 @@ def adam(
 
 
 class MultiOptimizerModel(Fitting):
+    train_function: Any
+    test_function: Any
+
     def __init__(self, encoder: Any, attributes: Any, seed: int | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not isinstance(encoder, keras.Model):
@@ -53,14 +56,7 @@ class MultiOptimizerModel(Fitting):
         self.seed = check_seed(seed)
         self._optimizer_names: tuple[str, ...] = ()
         # Every random draw and every batch follows from this counter, and it is saved.
-        self._step = self.add_weight(
-            name="step",
-            shape=(),
-            dtype="int32",
-            initializer="zeros",
-            trainable=False,
-            aggregation="only_first_replica",
-        )
+        self._step = add_counter(self, "step")
 
     def _finish_init(self, log_keys: Sequence[str]) -> None:
         """Declare the keys of the sums, and build if the encoder knows its input."""

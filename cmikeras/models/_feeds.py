@@ -23,6 +23,13 @@ def is_endless(x: Any) -> bool:
     return is_dataset(x) and int(x.cardinality()) == _ENDLESS
 
 
+def length(data: Any) -> int:
+    """The number of batches, or 0 if that is unknown or endless."""
+    if is_dataset(data):
+        return max(int(data.cardinality()), 0)
+    return getattr(data, "num_batches", None) or 0
+
+
 def is_batched(x: Any) -> bool:
     """Whether `x` yields batches by itself, and so carries its own labels."""
     loader = any(kind.__name__ == "DataLoader" for kind in type(x).__mro__)

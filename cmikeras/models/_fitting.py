@@ -1,6 +1,7 @@
 """`fit`, `evaluate` and `predict`: Keras' own loops, behind checks and resumable batches."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,6 +19,8 @@ _INFERENCE_BATCH_SIZE = 256
 
 class Fitting(keras.Model):
     """The data-facing half of `MultiOptimizerModel`."""
+
+    steps_per_execution: int
 
     def fit(
         self,
@@ -86,7 +89,7 @@ class Fitting(keras.Model):
             steps_per_epoch = None
         elif steps_per_epoch:
             data = _feeds.continue_from(data, self._steps_done(), initial_epoch * steps_per_epoch)
-        with self._steps_per_call(steps_per_epoch, validation_steps):
+        with self._steps_per_call(data, steps_per_epoch, validation_steps):
             try:
                 return super().fit(
                     data,
@@ -121,7 +124,7 @@ class Fitting(keras.Model):
             return super().evaluate(x, return_dict=True, **kwargs)
         labels = labels if y is None else y
         data, steps = self._evaluation_feed(x, labels, batch_size=batch_size, steps=steps)
-        with self._steps_per_call(steps):
+        with self._steps_per_call(data, steps):
             logs = super().evaluate(data, steps=steps, return_dict=True, **kwargs)
         logs = {key: logs[key] for key in self.metrics_names}
         return logs if return_dict else list(logs.values())
@@ -131,7 +134,7 @@ class Fitting(keras.Model):
     ) -> Any:
         """Return the model's outputs for arrays or a dataset, as NumPy arrays."""
         data = self._inference_feed(x, batch_size, kwargs.get("steps"))
-        with self._steps_per_call(1):  # Keras would compile one copy of the network a step.
+        with self._steps_per_call(data, 1):  # Keras would compile one copy of the network a step.
             return super().predict(data, verbose=verbose, **kwargs)
 
     def _inference_feed(self, x: Any, batch_size: int | None, steps: int | None = None) -> Any:
@@ -214,12 +217,14 @@ class Fitting(keras.Model):
         return self._initial_epoch
 
     @contextlib.contextmanager
-    def _steps_per_call(self, *lengths: int | None) -> Iterator[None]:
+    def _steps_per_call(self, data: Any, *lengths: int | None) -> Iterator[None]:
         """Run as many steps a call as divide the epochs' `lengths`, since Keras would overrun."""
         before = self.steps_per_execution
         if self.compiled and self._compile_options["steps_per_execution"] == "auto":
             trains = keras.config.backend() != "torch" and not self.run_eagerly
             most = backend().STEPS_PER_CALL if trains and backend().replicas(self) == 1 else 1
+            if (total := _feeds.length(data)) and not any(lengths):
+                most = math.ceil(total / math.ceil(total / most))  # Keeps the progress bar right.
             self.steps_per_execution = max(
                 steps for steps in range(1, most + 1) if not any(n and n % steps for n in lengths)
             )

@@ -141,7 +141,7 @@ class SubspaceModel(MultiOptimizerModel):
             learning_rate: The rate of the default Adam optimizers.
             decay_steps: If given, the default rates fall to zero on a cosine over this many steps.
                 Pass the length of the training for the most accurate model.
-            jit_compile: "auto" uses XLA wherever it is faster.
+            jit_compile: "auto" uses XLA, except with several replicas or convolutions on a CPU.
             steps_per_execution: "auto" runs up to 50 steps a call, so batch callbacks fire once
                 a call. Pass 1 to see every batch.
             run_eagerly: For debugging.

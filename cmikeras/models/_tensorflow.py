@@ -1,6 +1,7 @@
 """Gradient routing on TensorFlow, and everything that `tf.distribute` needs."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -73,7 +74,9 @@ def make_function(model: Any, step_function: Callable[[Any], Any]) -> Callable[[
     def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         if model.run_eagerly:
             return function
-        return tf.function(function, reduce_retracing=True, autograph=False, **options)
+        # Without the wrapper, TensorFlow takes each new model for a needless retracing, and warns.
+        own = functools.partial(function)
+        return tf.function(own, reduce_retracing=True, autograph=False, **options)
 
     def run(data: Any) -> Any:
         return strategy.experimental_local_results(strategy.run(step_function, args=(data,)))[0]
@@ -123,4 +126,6 @@ def zero_unless(condition: Tensor, gradient: Any) -> Any:
 
 
 def prefers_xla(model: Any) -> bool:
-    return replicas(model) == 1
+    """Collectives cannot run inside XLA, and on a CPU its convolutions are the slower ones."""
+    convolves = any("Conv" in type(layer).__name__ for layer in model._flatten_layers())
+    return replicas(model) == 1 and (not convolves or bool(tf.config.get_visible_devices("GPU")))

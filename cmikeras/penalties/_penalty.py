@@ -28,6 +28,8 @@ def standardise(values: Tensor, known: Tensor) -> Tensor:
 class Penalty(keras.layers.Layer):
     """Adversaries learn to tell real latents from shuffled ones, and the encoder to fool them."""
 
+    built: bool
+
     def __init__(
         self,
         *,

@@ -1,8 +1,8 @@
 from ._celeba import accuracy_by as accuracy_by
 from ._celeba import group_counts as group_counts
 from ._curves import learning_curves as learning_curves
-from ._curves import shift_curves as shift_curves
 from ._curves import noise_grid as noise_grid
+from ._curves import shift_curves as shift_curves
 from ._erasure import erasure_geometry as erasure_geometry
 from ._erasure import latent_scatter as latent_scatter
 from ._erasure import swap_grid as swap_grid

@@ -179,8 +179,8 @@ def memory_after(seed):
 
 
 def sweep_memory(models):
-    peaks = experiments.sweep(memory_after, {"seed": range(models)})["peak"]
-    return [(f"sweep, after {n} models", "peak MB", peaks[n - 1]) for n in (5, models // 2, models)]
+    peaks = experiments.sweep(memory_after, {"seed": range(models)}, runs_per_process=10)["peak"]
+    return [(f"sweep, after {n} models", "peak MB", peaks[n - 1]) for n in (1, 10, models)]
 
 
 def main():

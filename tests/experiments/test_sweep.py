@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -85,3 +86,9 @@ def test_the_learning_rate_grid_is_ranked_on_validation_pairs(monkeypatch):
     table = experiments.run("learning_rates", profile=experiments.Profile())["learning_rates"]
     assert list(table) == ["encoder_rate", "head_rate", "adversary_rate", "validation_accuracy"]
     assert table["validation_accuracy"].item() > 0.55
+
+
+def test_child_processes_are_replaced_after_their_runs():
+    table = experiments.sweep(lambda n: {"pid": os.getpid()}, {"n": [1, 2, 3]}, runs_per_process=2)
+    first, second, third = table["pid"]
+    assert first == second != third != os.getpid()

@@ -25,6 +25,8 @@ import numpy as np  # noqa: E402
 
 import cmikeras  # noqa: E402
 
+assert "cmikeras.datasets" not in sys.modules
+
 if options.replicas > 1:
     import tensorflow as tf
 
