@@ -8,18 +8,24 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cmikeras import datasets, distribute, evaluation, models
+from cmikeras import datasets, distribute, evaluation, models, penalties
 from cmikeras._attributes import CONTINUOUS
 from cmikeras._networks import mlp
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
 
 METHODS = ("base", "mi", "cmi")
+_PENALTIES = {"mi": penalties.MI, "cmi": penalties.CMI}
 STEPS = 3000
 BATCH_SIZE = 128
 GAUSSIAN_WEIGHT = 20.0  # Table 1 treats the penalty as a hard constraint.
+SCORES_WARMUP = 1400  # At correlation 0.95 the loss looks settled before the subspaces are.
 TEST_ROWS = 50_000
 SETTINGS = f"linear encoder from a random start, batch {BATCH_SIZE}, {STEPS} steps, cosine decay"
+_OWN_SETTINGS = {
+    "toy_gaussian": f", penalty weight {GAUSSIAN_WEIGHT:g}",
+    "toy_scores": f", warm-up {SCORES_WARMUP} steps",
+}
 
 
 def _mixing(attributes: int, mixed: bool) -> np.ndarray:
@@ -31,14 +37,18 @@ def _mixing(attributes: int, mixed: bool) -> np.ndarray:
 
 
 def _train(
-    method: str, correlation: float, penalty_weight: float = 5.0, **task: Any
+    method: str,
+    correlation: float,
+    penalty_weight: float = 5.0,
+    warmup_steps: int | None = None,
+    **task: Any,
 ) -> keras.Model:
     count, kind = task["attributes"], CONTINUOUS if task.get("continuous") else 2
     with distribute.default_strategy().scope():
         model = models.SubspaceModel(
             mlp((count,), count, hidden=()),
             {f"s{index + 1}": kind for index in range(count)},
-            penalty=None if method == "base" else method,
+            penalty=None if method == "base" else _PENALTIES[method](warmup_steps=warmup_steps),
             penalty_weight=penalty_weight,
             seed=0,
         )
@@ -90,13 +100,15 @@ def regress(method: str, penalty_weight: float = GAUSSIAN_WEIGHT) -> list[dict[s
     return rows
 
 
-def score(method: str) -> dict[str, float]:
+def score(method: str, warmup_steps: int = SCORES_WARMUP) -> dict[str, float]:
     """Table 5: train on ten correlated noisy attributes, and score on clean independent ones."""
-    model = _train(method, 0.95, attributes=10, noise_variance=1.668)
+    model = None
+    if method != "true_inverse":
+        model = _train(method, 0.95, warmup_steps=warmup_steps, attributes=10, noise_variance=1.668)
     arrays = []
     for seed in (1, 2):
         x, classes = _draw(0.0, 1000, seed, attributes=10, noise_variance=0.1)
-        arrays += [np.concatenate(list(model.encode(x).values()), axis=1), classes]
+        arrays += [x if model is None else np.hstack(list(model.encode(x).values())), classes]
     return evaluation.disentanglement_scores(*arrays, seed=0)
 
 
@@ -109,7 +121,7 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
         tasks = itertools.product(((2, 0.8), (2, 0.95), (4, 0.8), (10, 0.8)), (0.25, 1.0, 4.0))
         grid = [(m, *task, noise, False) for task, noise in tasks for m in METHODS]
         sweeps["toy_grid"] = classify, [dict(zip(keys, point, strict=True)) for point in grid]
-        sweeps["toy_scores"] = score, {"method": METHODS}
+        sweeps["toy_scores"] = score, {"method": ["cmi", "mi", "base", "true_inverse"]}
     sweeps["toy_mixed"] = classify, [dict(zip(keys, point, strict=True)) for point in mixed]
     sweeps["toy_gaussian"] = regress, {"method": METHODS if profile.full else ["cmi"]}
     tables = {}
@@ -117,6 +129,6 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
         tables[title] = sweep(function, points, directory=profile.runs("toy"), version=SETTINGS)
         rows = "1,000 + 1,000" if function is score else f"{TEST_ROWS:,}"
         data = f"generated afresh for each batch; {rows} test points"
-        weight = f", penalty weight {GAUSSIAN_WEIGHT:g}" if function is regress else ""
-        tables[title].attrs = {"data": data, "settings": f"{SETTINGS}{weight}, seed 0"}
+        own = _OWN_SETTINGS.get(title, "")
+        tables[title].attrs = {"data": data, "settings": f"{SETTINGS}{own}, seed 0"}
     return tables
