@@ -32,8 +32,10 @@ class SteadyAdam(keras.optimizers.Adam):
         self.hurry, self.shrink = hurry, shrink
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        anneal = 1.0
         if not isinstance(self._learning_rate, keras.optimizers.schedules.LearningRateSchedule):
-            learning_rate *= ops.rsqrt(1 + ops.cast(self.iterations, "float32") / _ANNEAL_STEPS)
+            anneal = ops.rsqrt(1 + ops.cast(self.iterations, "float32") / _ANNEAL_STEPS)
+            learning_rate *= anneal
         if self.shrink:
             rate = ops.cast(learning_rate, variable.dtype)
             self.assign_sub(variable, variable * self.shrink * rate)
@@ -44,7 +46,8 @@ class SteadyAdam(keras.optimizers.Adam):
                 flat = ops.reshape(gradient, (inputs, -1))
                 gradient -= ops.matmul(ops.full((1, inputs), _DAMPING / inputs, flat.dtype), flat)
             elif self.hurry and inputs < _NARROW:
-                learning_rate *= min((_NARROW / inputs) ** 2, 10.0)
+                # The boost fades as well, since it is for the journey and adds jitter at the end.
+                learning_rate *= 1 + (min((_NARROW / inputs) ** 2, 10.0) - 1) * anneal**2
         super().update_step(gradient, variable, learning_rate)
 
     def get_config(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ Rivals take turns within one run, and medians are reported. Run it on a quiet ma
 """
 
 import argparse
+import contextlib
 import importlib.util
 import multiprocessing
 import resource
@@ -24,7 +25,7 @@ from cmikeras.models import SubspaceModel
 
 ON_TENSORFLOW = keras.config.backend() == "tensorflow"
 SHAPE = (32, 64, 1)
-ROUNDS = 7
+ROUNDS = 5
 
 
 def megabytes():
@@ -96,11 +97,12 @@ def serve_pytorch(pipe):
     from torch_baseline import make_step
 
     step = make_step(*batch())
-    while pipe.recv():
-        start = time.perf_counter()
-        for _ in range(100):
-            step()
-        pipe.send((time.perf_counter() - start) / 100)
+    with contextlib.suppress(EOFError):
+        while pipe.recv():
+            start = time.perf_counter()
+            for _ in range(100):
+                step()
+            pipe.send((time.perf_counter() - start) / 100)
 
 
 def pytorch():
