@@ -109,6 +109,9 @@ def noise_grid(
             if len(ideal):
                 ax.plot(ideal, ":", color="black", label=ideal_name)
             ax.set_xscale("log" if logarithmic else "linear")
+            if len(wide) <= 6:
+                ax.set_xticks(wide.index, [f"{tick:g}" for tick in wide.index])
+                ax.minorticks_off()
         line[0].set_ylabel(f"{words(rows)} {level:g}\n{words(value)}")
     for column, method in zip(axes.T, methods, strict=True):
         column[0].set_title(method_style(method)["label"])
