@@ -37,7 +37,7 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
 
 
 def _one_label_a_row(profile: Profile) -> pd.DataFrame:
-    steps = 14_000 if profile.full else 2000
+    steps = 6000 if profile.full else 2000
     table = sweep(
         _train_on_stream,
         {"method": ["base", "cmi", "uncorrelated"], "seed": [0]},
