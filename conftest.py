@@ -4,10 +4,12 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["NO_GCE_CHECK"] = "true"
-os.environ["MPLBACKEND"] = "Agg"
 
+import matplotlib
 import pytest
 from hypothesis import settings
+
+matplotlib.use("Agg")  # Not through MPLBACKEND, which would reach the notebooks' kernels.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
