@@ -90,7 +90,7 @@ def classify(
 
 def regress(method: str, penalty_weight: float = GAUSSIAN_WEIGHT) -> list[dict[str, float]]:
     """Table 1's task, learned with continuous attributes."""
-    task = {"attributes": 2, "noise_variance": 0.1, "continuous": True}
+    task: dict[str, Any] = {"attributes": 2, "noise_variance": 0.1, "continuous": True}
     model = _train(method, 0.8, penalty_weight, **task)
     rows = []
     for at in (-0.8, 0.0, 0.8):
