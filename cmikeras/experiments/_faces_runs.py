@@ -18,7 +18,7 @@ from cmikeras.experiments._faces import ATTRIBUTES, Faces, Split, at_correlation
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
 from cmikeras.models import SubspaceModel
-from cmikeras.penalties import CMI, MI
+from cmikeras.penalties._information import BY_NAME
 
 OBJECTIVES = ("base", "mi", "cmi")
 STRONGEST = 0.8
@@ -146,7 +146,7 @@ def _model(
     method: str, shape: tuple[int, ...], latent: int, steps: int, seed: int
 ) -> SubspaceModel:
     # The loss on a few labels keeps falling, so the default warm-up would outlast a short run.
-    penalty = {"mi": MI, "cmi": CMI}.get(method)
+    penalty = BY_NAME.get(method)
     with default_strategy().scope():
         model = SubspaceModel(
             mlp(shape, latent, scale=1 / 127.5, offset=-1, seed=seed),

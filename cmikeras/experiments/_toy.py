@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cmikeras import datasets, distribute, evaluation, models, penalties
+from cmikeras import datasets, distribute, evaluation, models
 from cmikeras._attributes import CONTINUOUS
 from cmikeras._networks import mlp
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
+from cmikeras.penalties._information import BY_NAME
 
 METHODS = ("base", "mi", "cmi")
-_PENALTIES = {"mi": penalties.MI, "cmi": penalties.CMI}
 STEPS = 3000
 BATCH_SIZE = 128
 GAUSSIAN_WEIGHT = 20.0  # Table 1 treats the penalty as a hard constraint.
@@ -48,7 +48,7 @@ def _train(
         model = models.SubspaceModel(
             mlp((count,), count, hidden=()),
             {f"s{index + 1}": kind for index in range(count)},
-            penalty=None if method == "base" else _PENALTIES[method](warmup_steps=warmup_steps),
+            penalty=None if method == "base" else BY_NAME[method](warmup_steps=warmup_steps),
             penalty_weight=penalty_weight,
             seed=0,
         )

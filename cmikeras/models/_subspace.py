@@ -7,7 +7,6 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras import penalties
 from cmikeras._attributes import Labels, check_labels, class_counts, is_labelled, layer_name
 from cmikeras._checks import check_choice, check_integer, check_number
 from cmikeras._shuffling import Tensor
@@ -18,9 +17,9 @@ from cmikeras.models._latent import check_subspace_dims, split, split_widths
 from cmikeras.models._optimizer import SteadyAdam
 from cmikeras.models._refit import balanced_head
 from cmikeras.models._tally import Sums, mean
+from cmikeras.penalties._information import BY_NAME
 from cmikeras.penalties._penalty import Penalty
 
-_PENALTIES = {"mi": penalties.MI, "cmi": penalties.CMI}
 _PENALTY_KEYS = ("penalty", "adversary_loss", "adversary_accuracy")
 
 
@@ -67,8 +66,8 @@ class SubspaceModel(MultiOptimizerModel):
     ) -> None:
         super().__init__(encoder, attributes, seed, **kwargs)
         if not isinstance(penalty, Penalty):
-            check_choice("penalty", penalty, [None, *_PENALTIES])
-        self.penalty = _PENALTIES[penalty]() if isinstance(penalty, str) else penalty
+            check_choice("penalty", penalty, [None, *BY_NAME])
+        self.penalty = BY_NAME[penalty]() if isinstance(penalty, str) else penalty
         if self.penalty is not None and len(self.attributes) < 2:
             raise ValueError(
                 "A penalty separates subspaces, so `attributes` must name two or more. "

@@ -84,3 +84,6 @@ class MI(Penalty):
         orders = random_orders(ops.stack([ones] * len(self._widths)), self._seed, step)
         moved = ops.where(_ownership(self._widths), ops.take(latent, orders, axis=0), 0.0)
         return ops.sum(moved, axis=0, keepdims=True), None, ones[None]
+
+
+BY_NAME: dict[str, type[Penalty]] = {"mi": MI, "cmi": CMI}

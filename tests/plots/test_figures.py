@@ -1,14 +1,7 @@
-import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
 from cmikeras import plots, theory
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
 
 
 def test_shift_curves_average_the_seeds():
