@@ -27,8 +27,11 @@ def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]
     profile = profile or Profile.from_environment()
     tables = importlib.import_module(f"cmikeras.experiments._{name}").run(profile)
     if profile.full:
+        command = f"python -m cmikeras.experiments {name}"
+        if (backend := keras.config.backend()) != "tensorflow":
+            command = f"KERAS_BACKEND={backend} {command}"
         for title, table in tables.items():
-            store(table, profile.results / f"{title}.csv", f"python -m cmikeras.experiments {name}")
+            store(table, profile.results / f"{title}.csv", command)
     return dict(tables)
 
 

@@ -54,10 +54,29 @@ def describe(
 
 
 @functools.lru_cache(maxsize=2)
-def _held_out(source: str | None, split: str, noise: float) -> tuple[np.ndarray, Labels]:
+def held_out(source: str | None, split: str, noise: float) -> tuple[np.ndarray, Labels]:
     """Uncorrelated pairs, which can be reweighted to any correlation."""
     pairs = datasets.digit_pairs(*datasets.load_mnist(split, source=source), 0, noise=noise, seed=1)
     return datasets.take(pairs, EVALUATION_ROWS[split] // (1 if source else 2))
+
+
+def pair_model(
+    method: str, seed: int, steps: int, rates: list[float] | None = None
+) -> models.SubspaceModel:
+    """The paper's MLP. `rates` asks for plain Adam for the encoder, the heads and the adversary."""
+    with distribute.default_strategy().scope():
+        model = models.SubspaceModel(
+            mlp((32, 64, 1), scale=1.0, offset=-0.5, seed=seed),
+            {"left": 2, "right": 2},
+            penalty=None if method == "base" else method,
+            seed=seed,
+        )
+        if rates:
+            encoder, head, adversary = map(keras.optimizers.Adam, rates)
+            model.compile(encoder, head_optimizer=head, adversary_optimizer=adversary)
+        else:
+            model.compile(decay_steps=steps)
+    return model
 
 
 def train_on_pairs(
@@ -71,27 +90,13 @@ def train_on_pairs(
     curves: bool = False,
     rates: list[float] | None = None,
 ) -> list[dict[str, Any]]:
-    """Train the paper's MLP. Returns test accuracies, then validation rows with a `step`.
-
-    `rates` asks for plain Adam at these rates for the encoder, the heads and the adversary.
-    """
+    """Train `pair_model`. Returns test accuracies, then validation rows with a `step`."""
     start = time.process_time()
     pairs = datasets.digit_pairs(
         *datasets.load_mnist("train", source=source), correlation, noise=noise, seed=seed
     )
-    with distribute.default_strategy().scope():
-        model = models.SubspaceModel(
-            mlp((32, 64, 1), scale=1.0, offset=-0.5, seed=seed),
-            {"left": 2, "right": 2},
-            penalty=None if method == "base" else method,
-            seed=seed,
-        )
-        if rates:
-            encoder, head, adversary = map(keras.optimizers.Adam, rates)
-            model.compile(encoder, head_optimizer=head, adversary_optimizer=adversary)
-        else:
-            model.compile(decay_steps=steps)
-    x, labels = _held_out(source, "validation", noise)
+    model = pair_model(method, seed, steps, rates)
+    x, labels = held_out(source, "validation", noise)
     rows, checks = [], CHECKS if curves else 1
     for check in range(1, checks + 1):
         with warnings.catch_warnings():
@@ -111,7 +116,7 @@ def train_on_pairs(
                     "right_accuracy": report.accuracy_at(at, attribute="right"),
                 }
             )
-    x, labels = _held_out(source, "test", noise)
+    x, labels = held_out(source, "test", noise)
     tests = accuracies(labels, model.predict(x, batch_size=1000), TEST_CORRELATIONS)
     seconds = round(time.process_time() - start, 1)  # Of all threads together.
     return [{**row, "seconds": seconds} for row in tests] + rows

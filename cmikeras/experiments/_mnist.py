@@ -10,7 +10,6 @@ from cmikeras.experiments._profile import Profile
 METHODS = ("base", "mi", "cmi")
 HEADLINE = {"correlation": 0.9, "noise": 0.6}
 STEPS = {"quick": 4000, "full": 8000}
-GRID_STEPS = 4000
 _KEYS = ["method", "correlation", "noise", "seed"]
 
 
@@ -38,6 +37,6 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
     if profile.full:
         grid = itertools.product((0.0, 0.6, 0.9), (0.0, 0.2, 0.4, 0.6, 0.8), METHODS)
         points = [{"method": m, "correlation": c, "noise": n, "seed": 0} for c, n, m in grid]
-        table = sweep_pairs(points, profile, "mnist", steps=GRID_STEPS)
-        tables["mnist_grid"] = describe(_tests(table), profile, GRID_STEPS)
+        table = sweep_pairs(points, profile, "mnist", steps=steps)
+        tables["mnist_grid"] = describe(_tests(table), profile, steps)
     return tables

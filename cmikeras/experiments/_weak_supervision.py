@@ -6,17 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cmikeras._networks import mlp
 from cmikeras._runs import fingerprint
 from cmikeras.datasets import digit_pairs, load_mnist
-from cmikeras.distribute import default_strategy
-from cmikeras.experiments._digits import TEST_CORRELATIONS, _held_out, describe
+from cmikeras.experiments._digits import TEST_CORRELATIONS, describe, held_out, pair_model
 from cmikeras.experiments._faces import load_faces
 from cmikeras.experiments._faces_runs import FULL_STEPS, OBJECTIVES, SIZE, STRONGEST, run_all
 from cmikeras.experiments._measures import accuracies
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
-from cmikeras.models import SubspaceModel
 
 # With all labels, these are the runs of the CelebA experiment.
 _STEPS_BY_SHARE = {1.0: FULL_STEPS, 0.5: 800, 0.25: 800, 0.1: 800, 0.05: 800}
@@ -67,14 +64,7 @@ def _train_on_stream(
         pairs = digit_pairs(*digits, _CORRELATION, noise=_NOISE, batch_size=200, seed=seed).map(
             lambda x, labels: (x, {name: (labels[name] + 1) * keep[name] - 1 for name in keep})
         )
-    with default_strategy().scope():
-        model = SubspaceModel(
-            mlp((32, 64, 1), scale=1.0, offset=-0.5, seed=seed),
-            {"left": 2, "right": 2},
-            penalty="cmi" if method == "cmi" else None,
-            seed=seed,
-        )
-        model.compile(decay_steps=steps)
+    model = pair_model("cmi" if method == "cmi" else "base", seed, steps)
     model.fit(pairs, steps_per_epoch=steps, verbose=0)
-    x, labels = _held_out(source, "test", _NOISE)
+    x, labels = held_out(source, "test", _NOISE)
     return accuracies(labels, model.predict(x), TEST_CORRELATIONS)

@@ -145,8 +145,11 @@ class SubspaceModel(MultiOptimizerModel):
                 a call. Pass 1 to see every batch.
             run_eagerly: For debugging.
         """
+        # Momentum would carry the encoder past the point where the adversary is fooled.
+        momentum = 0.9 if self.penalty is None else 0.0
         optimizers = {
-            "optimizer": optimizer or adam(learning_rate, decay_steps, SteadyAdam, hurry=True),
+            "optimizer": optimizer
+            or adam(learning_rate, decay_steps, SteadyAdam, beta_1=momentum, hurry=True),
             "head_optimizer": head_optimizer or adam(learning_rate, decay_steps, SteadyAdam),
             "adversary_optimizer": adversary_optimizer
             or adam(3 * learning_rate, decay_steps, SteadyAdam, beta_1=0.5, shrink=0.5),
