@@ -38,6 +38,7 @@ store: .venv/has-notebooks  ## Renew the outputs that the notebooks hold.
 
 bench: .venv/has-bench  ## Run it on a quiet machine.
 	$(BIN)/python tests/benchmarks/bench_training.py --store notebooks/results/benchmarks.csv
+	$(BIN)/python tests/benchmarks/bench_sweep_memory.py
 	$(BIN)/python tests/benchmarks/bench_erasers.py
 	$(BIN)/python tests/benchmarks/bench_image_folders.py
 

@@ -9,7 +9,7 @@ from cmikeras.experiments._faces import ATTRIBUTES, Faces, load_faces
 from cmikeras.experiments._faces_runs import FULL_STEPS, OBJECTIVES, SIZE, STRONGEST, run_all
 from cmikeras.experiments._profile import Profile
 
-_SIDE_STEPS = 2000  # For the weaker correlations, and for Table 6.
+_SIDE_STEPS = 3000  # For the weaker correlations, and for Table 6.
 _QUICK_SIZE, _QUICK_STEPS = 16, 1500
 
 

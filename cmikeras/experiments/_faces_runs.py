@@ -24,6 +24,8 @@ OBJECTIVES = ("base", "mi", "cmi")
 STRONGEST = 0.8
 SIZE = 32
 FULL_STEPS = 5000
+_PENALTY_WEIGHT = 10.0
+_WEIGHT_DECAY = 0.3
 _WARMUP_STEPS = 100
 _BATCH_SIZE = 100
 _CHECKPOINTS = 10
@@ -55,7 +57,7 @@ def run_all(
         one_run,
         points,
         directory=profile.runs("faces"),
-        version=f"2 {faces.digest()}",
+        version=faces.digest(),
         progress=profile.full,
     )
     tables = {}
@@ -66,7 +68,8 @@ def run_all(
             "settings": (
                 f"{faces.train[0].shape[1]} pixels a side, and their mirror images; MLP 50-50; "
                 f"batch {_BATCH_SIZE}, doubled if labels are hidden; default optimizers on "
-                f"a cosine; default penalty weight after {_WARMUP_STEPS} steps of warm-up; of "
+                f"a cosine, with weight decay {_WEIGHT_DECAY}; penalty weight {_PENALTY_WEIGHT:g} "
+                f"after {_WARMUP_STEPS} steps of warm-up; of "
                 f"{_CHECKPOINTS} checkpoints, the one with the best worst group on the fully "
                 "labelled validation split"
             ),
@@ -152,9 +155,10 @@ def _model(
             mlp(shape, latent, scale=1 / 127.5, offset=-1, seed=seed),
             ATTRIBUTES,
             penalty=penalty(warmup_steps=_WARMUP_STEPS) if penalty else None,
+            penalty_weight=_PENALTY_WEIGHT,
             seed=seed,
         )
-        model.compile(decay_steps=steps)
+        model.compile(decay_steps=steps, weight_decay=_WEIGHT_DECAY)
     return model
 
 

@@ -15,8 +15,9 @@ from cmikeras.experiments._measures import accuracies
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
 
-# With all labels, these are the runs of the CelebA experiment.
-_STEPS_BY_SHARE = {1.0: FULL_STEPS, 0.5: 800, 0.25: 800, 0.1: 800, 0.05: 800}
+# With all labels, these are the runs of the CelebA experiment. The others have batches of twice the
+# size, so every run sees as many rows.
+_STEPS_BY_SHARE = {1.0: FULL_STEPS} | dict.fromkeys((0.5, 0.25, 0.1, 0.05), FULL_STEPS // 2)
 _CORRELATION, _NOISE = 0.9, 0.6
 
 
@@ -34,10 +35,10 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
 
 
 def _one_label_a_row(profile: Profile) -> pd.DataFrame:
-    steps = 6000 if profile.full else 2000
+    steps, seeds = (12_000, 3) if profile.full else (2000, 1)
     table = sweep(
         _train_on_stream,
-        {"method": ["base", "cmi", "uncorrelated"], "seed": [0]},
+        {"seed": range(seeds), "method": ["base", "cmi", "uncorrelated"]},
         fixed={"source": profile.mnist, "steps": steps},
         directory=profile.runs("weak_supervision"),
         version=fingerprint(*load_mnist("train", source=profile.mnist)),

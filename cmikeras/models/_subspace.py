@@ -1,5 +1,6 @@
 """The model of Funke et al. (2022): an encoder, a linear head per subspace, and a penalty."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -127,6 +128,7 @@ class SubspaceModel(MultiOptimizerModel):
         adversary_optimizer: Any = None,
         learning_rate: float = 1e-3,
         decay_steps: int | None = None,
+        weight_decay: float = 0.0,
         jit_compile: bool | str = "auto",
         steps_per_execution: int | str = "auto",
         run_eagerly: bool = False,
@@ -140,6 +142,8 @@ class SubspaceModel(MultiOptimizerModel):
             learning_rate: The rate of the default Adam optimizers.
             decay_steps: If given, the default rates fall to zero on a cosine over this many steps.
                 Pass the length of the training for the most accurate model.
+            weight_decay: Of the default encoder optimizer, as in AdamW. About 0.3 helps where the
+                encoder would learn its rows by heart, which hides dependence from the penalty.
             jit_compile: "auto" uses XLA, except with several replicas or convolutions on a CPU.
             steps_per_execution: "auto" runs up to 50 steps a call, so batch callbacks fire once
                 a call. Pass 1 to see every batch.
@@ -147,12 +151,19 @@ class SubspaceModel(MultiOptimizerModel):
         """
         # Momentum would carry the encoder past the point where the adversary is fooled.
         momentum = 0.9 if self.penalty is None else 0.0
+        shrink = check_number("weight_decay", weight_decay)
+        if shrink and optimizer is not None:
+            raise ValueError(
+                "`weight_decay` is for the default optimizer. Received: `optimizer` too. "
+                "Set the decay on that optimizer instead."
+            )
+        steady = functools.partial(adam, decay_steps=decay_steps, kind=SteadyAdam)
         optimizers = {
             "optimizer": optimizer
-            or adam(learning_rate, decay_steps, SteadyAdam, beta_1=momentum, hurry=True),
-            "head_optimizer": head_optimizer or adam(learning_rate, decay_steps, SteadyAdam),
+            or steady(learning_rate, beta_1=momentum, hurry=True, shrink=shrink),
+            "head_optimizer": head_optimizer or steady(learning_rate),
             "adversary_optimizer": adversary_optimizer
-            or adam(3 * learning_rate, decay_steps, SteadyAdam, beta_1=0.5, shrink=0.5),
+            or steady(3 * learning_rate, beta_1=0.5, shrink=0.2),
         }
         self._compile(
             optimizers,

@@ -6,7 +6,6 @@ Run as `python tests/benchmarks/bench_erasers.py`. Times are CPU seconds of this
 import argparse
 import os
 import platform
-import resource
 import statistics
 import time
 import tracemalloc
@@ -14,6 +13,7 @@ import tracemalloc
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
+from memory import peak_megabytes
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
@@ -82,7 +82,7 @@ def timed(work, *arguments):
     return time.process_time() - start
 
 
-def peak_megabytes(work, *arguments):
+def traced_megabytes(work, *arguments):
     tracemalloc.start()
     work(*arguments)
     peak = tracemalloc.get_traced_memory()[1]
@@ -111,7 +111,7 @@ def race(width, limit):
             f"  RLACE {start:12s} {median:6.2f} s  {eraser.report.steps:5d} steps  "
             f"probe {above_chance(x @ eraser.matrix, concept):+.4f}  "
             f"{'' if finished else 'over '}{plain.seconds / median:.0f} times sooner  "
-            f"peak {peak_megabytes(eraser.adapt, x, concept):.0f} MB"
+            f"peak {traced_megabytes(eraser.adapt, x, concept):.0f} MB"
         )
 
 
@@ -120,7 +120,7 @@ def stream(width=300):
     print(f"\nLEACE on a stream of width {width}, each batch a new array")
     for batches in 10, 100:
         start = time.process_time()
-        peak = peak_megabytes(LEACE().adapt, ((x + i % 2, concept) for i in range(batches)))
+        peak = traced_megabytes(LEACE().adapt, ((x + i % 2, concept) for i in range(batches)))
         print(
             f"  {batches * ROWS:9,} rows {time.process_time() - start:6.2f} s  peak {peak:.1f} MB"
         )
@@ -134,7 +134,7 @@ def main():
     for width in 300, 768:
         race(width, limit)
     stream()
-    print(f"\nProcess peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB")
+    print(f"\nProcess peak {peak_megabytes():.0f} MB")
 
 
 if __name__ == "__main__":

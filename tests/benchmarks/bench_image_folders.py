@@ -4,7 +4,6 @@ Run as `python tests/benchmarks/bench_image_folders.py [SMALL]`. Each folder get
 """
 
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from memory import peak_megabytes
 from PIL import Image
 
 
@@ -31,9 +31,7 @@ def measure(folder, count):
     start = time.process_time()
     steps = round(0.6 * count / 100)
     compare(folder, methods=["logits"], seeds=1, steps=steps, out=folder / "out", progress=False)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Kilobytes; bytes on macOS.
-    megabytes = peak / (2**20 if sys.platform == "darwin" else 2**10)
-    print(json.dumps([time.process_time() - start, megabytes]))
+    print(json.dumps([time.process_time() - start, peak_megabytes()]))
 
 
 def main(small=2000):

@@ -7,9 +7,7 @@ import argparse
 import contextlib
 import importlib.util
 import multiprocessing
-import resource
 import statistics
-import sys
 import time
 import warnings
 from pathlib import Path
@@ -17,8 +15,9 @@ from pathlib import Path
 import keras
 import numpy as np
 import pandas as pd
+from memory import peak_megabytes
 
-from cmikeras import datasets, experiments
+from cmikeras import datasets
 from cmikeras._networks import mlp
 from cmikeras.experiments._catalogue import store
 from cmikeras.models import SubspaceModel
@@ -26,11 +25,6 @@ from cmikeras.models import SubspaceModel
 ON_TENSORFLOW = keras.config.backend() == "tensorflow"
 SHAPE = (32, 64, 1)
 ROUNDS = 5
-
-
-def megabytes():
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def batch(rows=100, attributes=2, classes=2):
@@ -170,29 +164,15 @@ def step_times():
     pairs += [(name, "CMI") for name in variants]
     rows = [(name, "ms a step", value) for name, value in ms.items()]
     rows += [(f"{top} / {bottom}", "ratio", ms[top] / ms[bottom]) for top, bottom in pairs]
-    return [*rows, ("all rivals in one process", "peak MB", megabytes())]
-
-
-def memory_after(seed):
-    model = SubspaceModel(mlp(SHAPE), {"a0": 2, "a1": 2}, seed=seed)
-    model.compile()
-    model.fit(*batch(), verbose=0)
-    return {"peak": megabytes()}
-
-
-def sweep_memory(models):
-    peaks = experiments.sweep(memory_after, {"seed": range(models)}, runs_per_process=10)["peak"]
-    return [(f"sweep, after {n} models", "peak MB", peaks[n - 1]) for n in (1, 10, models)]
+    return [*rows, ("all rivals in one process", "peak MB", peak_megabytes())]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=Path, help="a CSV file for the figures")
-    parser.add_argument("--models", type=int, default=50, help="the length of the memory sweep")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # The labels are random, so no model learns.
-    rows = sweep_memory(options.models) if options.models else []
-    table = pd.DataFrame(step_times() + rows, columns=["what", "unit", "value"]).round(2)
+    table = pd.DataFrame(step_times(), columns=["what", "unit", "value"]).round(2)
     table.attrs["settings"] = f"MLP 50-50-10, batch 100, median of {ROUNDS} turns, wall clock"
     print(table.to_string(index=False))
     if options.store:

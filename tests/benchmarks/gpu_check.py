@@ -41,7 +41,7 @@ def main():
     for key in expected:
         np.testing.assert_allclose(found[key], expected[key], rtol=0, atol=1e-4, err_msg=key)
     print(f"{backend} with {gpus} GPUs equals the CPU to 1e-4, in {len(expected)} arrays.")
-    python(on_gpu, HERE / "bench_training.py", "--models", "0")
+    python(on_gpu, HERE / "bench_training.py")
 
 
 if __name__ == "__main__":
