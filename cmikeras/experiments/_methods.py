@@ -109,8 +109,8 @@ def _tasks(profile: Profile) -> Iterator[Task]:
     yield Task("digit pairs", "one a row", one_label_a_row(data), 0.9, steps)
     if profile.celeba is not None:
         data = _celeba(profile.celeba, 32)
-        yield Task("CelebA 32x32", "all", data, 0.8, 1000)
-        yield Task("CelebA 32x32", "one a row", one_label_a_row(data), 0.8, 1000)
+        yield Task("CelebA 32x32", "all", data, 0.8, 2000)
+        yield Task("CelebA 32x32", "one a row", one_label_a_row(data), 0.8, 2000)
 
 
 def _celeba(root: str, size: int) -> Data:

@@ -64,10 +64,13 @@ def learning_curves(
                 ax.plot(means[value], color=style["color"], linestyle=dashes, label=str(name))
     for ax, value in zip(axes[:, 0], values, strict=True):
         ax.set_ylabel(words(value))
-    legend = axes[0, -1].legend(frameon=False, title=words(by), fontsize="small")
+    figure, entries = axes[0, 0].figure, axes[0, -1].get_legend_handles_labels()
+    legend = figure.legend(
+        *entries, loc="outside lower center", ncols=4, frameon=False, title=words(by)
+    )
     for handle in legend.legend_handles:
         handle.set_color(NEUTRAL)
-    axes[0, 0].figure.suptitle(title or "")
+    figure.suptitle(title or "")
     return axes
 
 

@@ -173,6 +173,24 @@ def test_the_penalty_reaches_the_encoder_and_not_the_heads():
     assert not np.allclose(*(model.encoder.get_weights()[0] for model in models))
 
 
+@pytest.mark.parametrize(("penalty", "momentum"), [(None, 0.9), ("mi", 0), ("cmi", 0)])
+def test_an_encoder_that_plays_an_adversary_has_no_momentum(penalty, momentum):
+    model = eager(SubspaceModel(linear(), {"a": 2, "b": 2}, penalty=penalty, seed=0))
+    assert model.optimizer.beta_1 == momentum
+
+
+def test_weight_decay_shrinks_the_encoder_alone_and_is_saved(tmp_path):
+    plain, decayed = (SubspaceModel(linear(), {"a": 2, "b": 2}, seed=0) for _ in range(2))
+    start = plain.encoder.get_weights()[0]
+    eager(plain).fit(X, PAIR, verbose=0)
+    eager(decayed, weight_decay=2.0).save(tmp_path / "model.keras")
+    decayed = keras.saving.load_model(tmp_path / "model.keras")
+    decayed.fit(X, PAIR, verbose=0)
+    lost = plain.encoder.get_weights()[0] - decayed.encoder.get_weights()[0]
+    np.testing.assert_allclose(lost, 2.0 * 1e-3 * start, atol=1e-6)
+    assert_same_weights(plain.heads[0], decayed.heads[0])
+
+
 @pytest.fixture(scope="module")
 def untrained():
     model = SubspaceModel(linear(), {"a": 2, "b": 2}, penalty=None, seed=0)

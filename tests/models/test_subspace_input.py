@@ -59,6 +59,8 @@ def test_bad_labels_fail_before_training(labels, message, as_dataset):
         (lambda: make().fit(X, {"a": A, "b": B}, sample_weight=A), "not supported"),
         (lambda: make(penalty=penalties.MI(pack=99)).fit(X, {"a": A, "b": B}), "one pack"),
         (lambda: make().compile(one := keras.optimizers.SGD(), head_optimizer=one), "its own"),
+        (lambda: make().compile(weight_decay=-1), "`weight_decay` must be"),
+        (lambda: make().compile("sgd", weight_decay=0.1), "for the default optimizer"),
     ],
 )
 def test_bad_arguments_are_refused(call, message):
