@@ -32,6 +32,8 @@ def endless(draw: Callable[[Uniform], Any], seed: int | None) -> "tf.data.Datase
 
     def from_step(step: int) -> "tf.data.Dataset":
         options = tf.data.Options()
+        # Closing a tuned iterator waits for the tuner to wake, which can take a minute.
+        options.autotune.enabled = False
         # Every worker draws the same global batch and keeps its own share.
         options.experimental_distribute.auto_shard_policy = (
             tf.data.experimental.AutoShardPolicy.DATA

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from cmikeras._attributes import Attributes, Labels, check_labels, class_counts
+from cmikeras.models._backend import backend
 
 _ENDLESS = -1  # tf.data's code for an infinite cardinality.
 _SCAN_SECONDS = 1.0
@@ -126,6 +127,12 @@ class ArrayFeed(keras.utils.PyDataset):
         if self.labels is None:
             return (x,)
         return x, {name: column[rows] for name, column in self.labels.items()}
+
+
+def for_keras(data: Any) -> Any:
+    """`data` in the form that Keras' loops read fastest."""
+    wrap = isinstance(data, ArrayFeed) and keras.config.backend() == "tensorflow"
+    return backend().as_dataset(data) if wrap else data
 
 
 def _batches(data: Any) -> Iterator[Any]:

@@ -92,7 +92,7 @@ class Fitting(keras.Model):
         with self._steps_per_call(data, steps_per_epoch, validation_steps):
             try:
                 return super().fit(
-                    data,
+                    _feeds.for_keras(data),
                     epochs=epochs,
                     callbacks=[watch, *callbacks],
                     validation_data=validation_data,
@@ -143,7 +143,7 @@ class Fitting(keras.Model):
             return x
         x = self._inputs(x)
         self._build_for(x)
-        return _feeds.ArrayFeed(x, None, batch_size or _INFERENCE_BATCH_SIZE)
+        return _feeds.for_keras(_feeds.ArrayFeed(x, None, batch_size or _INFERENCE_BATCH_SIZE))
 
     def _evaluation_feed(
         self,
@@ -157,7 +157,8 @@ class Fitting(keras.Model):
         _refuse_endless(x, steps, steps_name)
         if steps and _feeds.is_dataset(x):
             x, steps = x.take(steps), None
-        return self._feed(x, labels, batch_size or _INFERENCE_BATCH_SIZE)[0], steps
+        data = self._feed(x, labels, batch_size or _INFERENCE_BATCH_SIZE)[0]
+        return _feeds.for_keras(data), steps
 
     def _feed(
         self, x: Any, labels: Any, batch_size: int, **order: int | None

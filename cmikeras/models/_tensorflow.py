@@ -24,6 +24,24 @@ def scope(model: Any) -> Any:
     )
 
 
+def as_dataset(batches: Any) -> tf.data.Dataset:
+    """A sequence of batches as Keras would wrap it, but without tf.data's autotuning.
+
+    Closing a tuned iterator waits for the tuner to wake, which takes up to as long as the epoch.
+    """
+    count = len(batches)
+    signature = tf.nest.map_structure(
+        lambda part: tf.TensorSpec((None, *part.shape[1:]), part.dtype), batches[0]
+    )
+    dataset = tf.data.Dataset.from_generator(
+        lambda: (batches[index] for index in range(count)), output_signature=signature
+    )
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
+    return dataset.prefetch(4).with_options(options)
+
+
 def gradients(
     model: Any, objectives: Callable[[], Any], variables: dict[str, list[Any]]
 ) -> tuple[dict[str, list[Tensor]], Any]:

@@ -37,7 +37,9 @@ def cached(data):
     if ON_TENSORFLOW:
         import tensorflow as tf
 
-        return lambda: tf.data.Dataset.from_tensors(data).repeat()
+        options = tf.data.Options()
+        options.autotune.enabled = False  # As in our pipelines.
+        return lambda: tf.data.Dataset.from_tensors(data).repeat().with_options(options)
     return lambda: (data for _ in range(10**9))
 
 
