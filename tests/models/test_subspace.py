@@ -220,6 +220,12 @@ def test_an_epoch_takes_exactly_its_steps_and_validates():
     assert (int(model.optimizer.iterations), float(model.optimizer.learning_rate)) == (76, 0.5)
 
 
+def test_no_data_of_ours_starts_the_tuner_that_stalls_the_end_of_an_epoch(untrained):
+    pipeline = datasets.resample(X, PAIR, 0, seed=0).map(lambda x, labels: (x, labels))
+    for data in (pipeline, untrained._inference_feed(X, 10)):
+        assert data.options().autotune.enabled is False
+
+
 def test_an_encoder_with_several_inputs_and_an_embedding():
     inputs = {"x": keras.Input((6,), name="x"), "word": keras.Input((), dtype="int32", name="word")}
     joined = keras.layers.concatenate([inputs["x"], keras.layers.Embedding(2, 2)(inputs["word"])])
