@@ -12,6 +12,7 @@ import time
 import warnings
 from pathlib import Path
 
+import bench_sweep_memory
 import keras
 import numpy as np
 import pandas as pd
@@ -172,7 +173,10 @@ def step_times():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=Path, help="a CSV file for the figures")
+    parser.add_argument("--models", type=int, default=0, help="first run a memory sweep this long")
     options = parser.parse_args()
+    if options.models:
+        bench_sweep_memory.main(options.models)
     warnings.simplefilter("ignore")  # The labels are random, so no model learns.
     table = pd.DataFrame(step_times(), columns=["what", "unit", "value"]).round(2)
     table.attrs["settings"] = f"MLP 50-50-10, batch 100, median of {ROUNDS} turns, wall clock"
