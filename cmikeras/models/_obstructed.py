@@ -20,6 +20,7 @@ from cmikeras.layers._problem import Problem
 from cmikeras.layers._rlace import LeakWarning
 from cmikeras.models._balance import Balance
 from cmikeras.models._base import Losses, MultiOptimizerModel, adam
+from cmikeras.models._feeds import ArrayFeed, for_keras
 from cmikeras.models._latent import check_subspace_dims, split, split_widths
 from cmikeras.models._obstructed_leakage import alike, label_columns, leakage, similarity
 from cmikeras.models._tally import Sums, mean
@@ -206,7 +207,10 @@ class ObstructedAutoencoder(MultiOptimizerModel):
         if shapes != (expected := {name: (*rows, width) for name, width in widths}):
             raise ValueError(f"`subspaces` must have the shapes {expected}. Received: {shapes}.")
         latent = np.hstack([parts[name] for name in self.attributes])
-        return self.decoder.predict(latent, batch_size or _BATCH_SIZE, verbose=0)
+        if not len(latent):
+            raise ValueError(f"`subspaces` must hold at least one row. Received: {shapes}.")
+        data = for_keras(ArrayFeed(latent, None, batch_size or _BATCH_SIZE))
+        return self.decoder.predict(data, verbose=0)
 
     def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
         """Export the reconstruction, by default as a SavedModel. See `keras.Model.export`."""

@@ -68,6 +68,8 @@ def test_predict_is_decode_of_encode_and_is_exported(alternated, tmp_path):
     np.testing.assert_allclose(served.serve(x), output, atol=1e-5)
     with pytest.raises(ValueError, match="must have the shapes"):
         alternated.decode({"shape": codes["shape"], "color": codes["color"][:5]})
+    with pytest.raises(ValueError, match="at least one row"):
+        alternated.decode({name: part[:0] for name, part in codes.items()})
 
 
 def test_the_strong_configuration_separates_correlated_attributes():
