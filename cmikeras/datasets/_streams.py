@@ -20,6 +20,8 @@ def endless(draw: Callable[[Uniform], Any], seed: int | None) -> "tf.data.Datase
     """A dataset of `draw(uniform)`, with fresh random numbers for each batch."""
     import tensorflow as tf
 
+    from cmikeras._tf_data import untuned
+
     seed = check_seed(seed)
 
     @tf.function(autograph=False)
@@ -31,14 +33,14 @@ def endless(draw: Callable[[Uniform], Any], seed: int | None) -> "tf.data.Datase
         return draw(uniform)
 
     def from_step(step: int) -> "tf.data.Dataset":
-        options = tf.data.Options()
-        # Closing a tuned iterator waits for the tuner to wake, which can take a minute.
-        options.autotune.enabled = False
+        options = untuned()
         # Every worker draws the same global batch and keeps its own share.
         options.experimental_distribute.auto_shard_policy = (
             tf.data.experimental.AutoShardPolicy.DATA
         )
-        return tf.data.Dataset.counter(step).map(batch).prefetch(4).with_options(options)
+        # `Dataset.counter` would call a function for each number. `repeat` marks it as endless.
+        steps = tf.data.Dataset.range(step, tf.int64.max).repeat()
+        return steps.map(batch).prefetch(4).with_options(options)
 
     dataset = from_step(0)
     dataset._from_step = from_step  # `fit` uses it to go on where a model stopped.

@@ -48,7 +48,21 @@ class SteadyAdam(keras.optimizers.Adam):
             elif self.hurry and inputs < _NARROW:
                 # The boost fades as well, since it is for the journey and adds jitter at the end.
                 learning_rate *= 1 + (min((_NARROW / inputs) ** 2, 10.0) - 1) * anneal**2
-        super().update_step(gradient, variable, learning_rate)
+        if self.beta_1 or self.amsgrad:
+            super().update_step(gradient, variable, learning_rate)
+        else:
+            self._step_without_momentum(gradient, variable, learning_rate)
+
+    def _step_without_momentum(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        """Adam's step at `beta_1=0`, which spares the pass that copies the gradient to a buffer."""
+        gradient, rate, step, beta_2 = (
+            ops.cast(value, variable.dtype)
+            for value in (gradient, learning_rate, self.iterations + 1, self.beta_2)
+        )
+        velocity = self._velocities[self._get_variable_index(variable)]
+        self.assign_add(velocity, (ops.square(gradient) - velocity) * (1 - self.beta_2))
+        rate *= ops.sqrt(1 - ops.power(beta_2, step))
+        self.assign_sub(variable, gradient * rate / (ops.sqrt(velocity) + self.epsilon))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "hurry": self.hurry, "shrink": self.shrink}

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from cmikeras._shuffling import Tensor
+from cmikeras._tf_data import untuned
 
 STEPS_PER_CALL = 50
 
@@ -25,10 +26,7 @@ def scope(model: Any) -> Any:
 
 
 def as_dataset(batches: Any) -> tf.data.Dataset:
-    """A sequence of batches as Keras would wrap it, but without tf.data's autotuning.
-
-    Closing a tuned iterator waits for the tuner to wake, which takes up to as long as the epoch.
-    """
+    """A sequence of batches as Keras would wrap it, but without tf.data's autotuning."""
     count = len(batches)
     signature = tf.nest.map_structure(
         lambda part: tf.TensorSpec((None, *part.shape[1:]), part.dtype), batches[0]
@@ -36,10 +34,8 @@ def as_dataset(batches: Any) -> tf.data.Dataset:
     dataset = tf.data.Dataset.from_generator(
         lambda: (batches[index] for index in range(count)), output_signature=signature
     )
-    options = tf.data.Options()
-    options.autotune.enabled = False
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
-    return dataset.prefetch(4).with_options(options)
+    return dataset.prefetch(4).with_options(untuned())
 
 
 def gradients(
