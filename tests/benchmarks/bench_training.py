@@ -1,13 +1,13 @@
 """Time the training step on digit pairs, with the paper's MLP and batch 100.
 
-Rivals take turns within one run, and medians are reported. Run it on a quiet machine.
+Rivals take turns within one run. Each figure is the median over the turns, with its quartiles, and
+a ratio compares times from the same turn. Run it on a quiet machine.
 """
 
 import argparse
 import contextlib
 import importlib.util
 import multiprocessing
-import statistics
 import time
 import warnings
 from pathlib import Path
@@ -22,10 +22,11 @@ from cmikeras import datasets
 from cmikeras._networks import mlp
 from cmikeras.experiments._catalogue import store
 from cmikeras.models import SubspaceModel
+from cmikeras.penalties import CMI
 
 ON_TENSORFLOW = keras.config.backend() == "tensorflow"
 SHAPE = (32, 64, 1)
-ROUNDS = 5
+TURNS = 61  # Many short ones, since a shared host can slow down by a third for seconds on end.
 
 
 def batch(rows=100, attributes=2, classes=2):
@@ -38,9 +39,9 @@ def cached(data):
     if ON_TENSORFLOW:
         import tensorflow as tf
 
-        options = tf.data.Options()
-        options.autotune.enabled = False  # As in our pipelines.
-        return lambda: tf.data.Dataset.from_tensors(data).repeat().with_options(options)
+        from cmikeras._tf_data import untuned
+
+        return lambda: tf.data.Dataset.from_tensors(data).repeat().with_options(untuned())
     return lambda: (data for _ in range(10**9))
 
 
@@ -70,7 +71,15 @@ def ours(penalty="cmi", rows=100, attributes=2, classes=2, data=None, names=None
     kinds = dict.fromkeys(names or one[1], classes)
     model = SubspaceModel(mlp(SHAPE, 5 * attributes), kinds, penalty=penalty, seed=0)
     model.compile(**options)
-    return timer(model, data or cached(one), 50 if rows > 100 or attributes > 2 else 200)
+    return timer(model, data or cached(one), 25 if rows > 100 or attributes > 2 else 100)
+
+
+def stripped_down():
+    """CMI with parts taken out, so that the differences between them profile a step."""
+    return {
+        "CMI, frozen linear adversaries": ours(CMI(hidden_units=(), trainable=False)),
+        "CMI, frozen adversaries": ours(CMI(trainable=False)),
+    }
 
 
 def stock(jit_compile):
@@ -86,7 +95,7 @@ def stock(jit_compile):
         jit_compile=jit_compile,
         steps_per_execution=50 if ON_TENSORFLOW else 1,
     )
-    return timer(model, cached((x, labels)), 200)
+    return timer(model, cached((x, labels)), 100)
 
 
 def serve_pytorch(pipe):
@@ -97,9 +106,9 @@ def serve_pytorch(pipe):
     with contextlib.suppress(EOFError):
         while pipe.recv():
             start = time.perf_counter()
-            for _ in range(100):
+            for _ in range(50):
                 step()
-            pipe.send((time.perf_counter() - start) / 100)
+            pipe.send((time.perf_counter() - start) / 50)
 
 
 def pytorch():
@@ -122,7 +131,11 @@ def three_at_once(pairs):
     models = [SubspaceModel(mlp(SHAPE), {"left": 2, "right": 2}, seed=seed) for seed in range(3)]
     for model in models:
         model.compile()
-    step = tf.function(lambda data: [m.train_step(data) for m in models] and None, jit_compile=True)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def step(data):
+        for model in models:
+            model.train_step(data)
 
     @tf.function
     def steps(iterator):
@@ -138,35 +151,38 @@ def three_at_once(pairs):
 
 
 def time_in_turns(rivals):
-    times = {name: [] for name in rivals}
-    for _ in range(ROUNDS + 1):
-        for name, rival in rivals.items():
-            times[name].append(rival())
-    return {name: 1000 * statistics.median(seconds[1:]) for name, seconds in times.items()}
+    """Milliseconds a step: a column for each rival, and a row for each turn after a warm-up."""
+    turns = [{name: rival() for name, rival in rivals.items()} for _ in range(TURNS + 1)]
+    return 1000 * pd.DataFrame(turns[1:])
+
+
+def summary(what, unit, turns):
+    return what, unit, *turns.quantile([0.5, 0.25, 0.75])
 
 
 def step_times():
-    rivals = {"stock Keras, XLA": stock(True), "CMI": ours(), "Base": ours(None)}
-    pairs = [("CMI", "stock Keras, best"), ("Base", "stock Keras, best")]
-    if importlib.util.find_spec("torch"):
-        rivals["PyTorch CMI"] = pytorch()
-        pairs.append(("PyTorch CMI", "CMI"))
-    variants = {
-        "CMI, 100 classes": ours(classes=100),
-        "CMI, 20 attributes": ours(attributes=20),
-        "CMI, batch 1,000": ours(rows=1000),
-    }
+    """The rivals that differ least take their turns closest to CMI's."""
+    rivals = stripped_down() | {"Base": ours(None)}
+    if ON_TENSORFLOW:
+        rivals["stock Keras, no XLA"] = stock(False)
+    rivals |= {"stock Keras, XLA": stock(True), "CMI": ours()}
+    variants = {}
     if ON_TENSORFLOW:
         live = datasets.digit_pairs(*datasets.load_mnist("train"), 0.9, seed=0)
-        rivals["stock Keras, no XLA"] = stock(False)
         variants["CMI, live data"] = ours(data=lambda: live, names=["left", "right"])
-        variants["CMI, no XLA"] = ours(jit_compile=False)
+    variants["CMI, 100 classes"] = ours(classes=100)
+    if ON_TENSORFLOW:
         variants["CMI, live data, three at once"] = three_at_once(live)
+        variants["CMI, no XLA"] = ours(jit_compile=False)
+    variants |= {"CMI, 20 attributes": ours(attributes=20), "CMI, batch 1,000": ours(rows=1000)}
+    if importlib.util.find_spec("torch"):
+        variants["PyTorch CMI"] = pytorch()
     ms = time_in_turns(rivals | variants)
-    ms["stock Keras, best"] = min(value for name, value in ms.items() if name.startswith("stock"))
+    ms["stock Keras, best"] = ms[ms.filter(like="stock").median().idxmin()]
+    pairs = [("CMI", "stock Keras, best"), ("Base", "stock Keras, best")]
     pairs += [(name, "CMI") for name in variants]
-    rows = [(name, "ms a step", value) for name, value in ms.items()]
-    rows += [(f"{top} / {bottom}", "ratio", ms[top] / ms[bottom]) for top, bottom in pairs]
+    rows = [summary(name, "ms a step", turns) for name, turns in ms.items()]
+    rows += [summary(f"{top} / {bottom}", "ratio", ms[top] / ms[bottom]) for top, bottom in pairs]
     return [*rows, ("all rivals in one process", "peak MB", peak_megabytes())]
 
 
@@ -178,8 +194,9 @@ def main():
     if options.models:
         bench_sweep_memory.main(options.models)
     warnings.simplefilter("ignore")  # The labels are random, so no model learns.
-    table = pd.DataFrame(step_times(), columns=["what", "unit", "value"]).round(2)
-    table.attrs["settings"] = f"MLP 50-50-10, batch 100, median of {ROUNDS} turns, wall clock"
+    columns = ["what", "unit", "value", "lower quartile", "upper quartile"]
+    table = pd.DataFrame(step_times(), columns=columns).round(2)
+    table.attrs["settings"] = f"MLP 50-50-10, batch 100, median of {TURNS} turns, wall clock"
     print(table.to_string(index=False))
     if options.store:
         store(table, options.store, "make bench")
