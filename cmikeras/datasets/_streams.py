@@ -20,7 +20,7 @@ def endless(draw: Callable[[Uniform], Any], seed: int | None) -> "tf.data.Datase
     """A dataset of `draw(uniform)`, with fresh random numbers for each batch."""
     import tensorflow as tf
 
-    from cmikeras._tf_data import untuned
+    from cmikeras._tf_data import prefetch_depth, untuned
 
     seed = check_seed(seed)
 
@@ -32,6 +32,8 @@ def endless(draw: Callable[[Uniform], Any], seed: int | None) -> "tf.data.Datase
 
         return draw(uniform)
 
+    depth = prefetch_depth(batch(tf.constant(0, "int64")))
+
     def from_step(step: int) -> "tf.data.Dataset":
         options = untuned()
         # Every worker draws the same global batch and keeps its own share.
@@ -40,7 +42,7 @@ def endless(draw: Callable[[Uniform], Any], seed: int | None) -> "tf.data.Datase
         )
         # `Dataset.counter` would call a function for each number. `repeat` marks it as endless.
         steps = tf.data.Dataset.range(step, tf.int64.max).repeat()
-        return steps.map(batch).prefetch(4).with_options(options)
+        return steps.map(batch).prefetch(depth).with_options(options)
 
     dataset = from_step(0)
     dataset._from_step = from_step  # `fit` uses it to go on where a model stopped.

@@ -230,13 +230,13 @@ class MultiOptimizerModel(Fitting):
     def make_train_function(self, force: bool = False) -> None:
         if hasattr(backend(), "make_function") and (force or self.train_function is None):
             self._build_optimizers()
-            self.train_function = backend().make_function(self, self.train_step)
+            self.train_function = backend().make_function(self, training=True)
         else:
             super().make_train_function(force)
 
     def make_test_function(self, force: bool = False) -> None:
         if hasattr(backend(), "make_function") and (force or self.test_function is None):
-            self.test_function = backend().make_function(self, self.test_step)
+            self.test_function = backend().make_function(self, training=False)
         else:
             super().make_test_function(force)
 

@@ -8,7 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from cmikeras._shuffling import Tensor
-from cmikeras._tf_data import untuned
+from cmikeras._tf_data import STACK_BATCHES, prefetch_depth, untuned
+from cmikeras.models._tf_loops import can_stack, in_stacks, one_by_one, through_stack
 
 STEPS_PER_CALL = 50
 
@@ -27,15 +28,15 @@ def scope(model: Any) -> Any:
 
 def as_dataset(batches: Any) -> tf.data.Dataset:
     """A sequence of batches as Keras would wrap it, but without tf.data's autotuning."""
-    count = len(batches)
+    count, first = len(batches), batches[0]
     signature = tf.nest.map_structure(
-        lambda part: tf.TensorSpec((None, *part.shape[1:]), part.dtype), batches[0]
+        lambda part: tf.TensorSpec((None, *part.shape[1:]), part.dtype), first
     )
     dataset = tf.data.Dataset.from_generator(
         lambda: (batches[index] for index in range(count)), output_signature=signature
     )
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
-    return dataset.prefetch(4).with_options(untuned())
+    return dataset.prefetch(prefetch_depth(first)).with_options(untuned())
 
 
 def gradients(
@@ -77,13 +78,14 @@ def step(model: Any, work: Callable[[Any], None], arguments: tuple[Any, ...]) ->
     return model.get_metrics_result()
 
 
-def make_function(model: Any, step_function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def make_function(model: Any, training: bool) -> Callable[[Any], Any]:
     """Return the function that `fit` calls with an iterator, to run several steps.
 
     Keras' own fails on several workers while it averages the logs, and with several steps a call
     under any strategy. Our replicas all hold the same logs, so the first one's will do.
     """
     strategy = model.distribute_strategy
+    step_function = model.train_step if training else model.test_step
 
     def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         if model.run_eagerly:
@@ -101,24 +103,23 @@ def make_function(model: Any, step_function: Callable[[Any], Any]) -> Callable[[
     one_step = compiled(run, jit_compile=model.jit_compile)
     silent_step = compiled(run_silently, jit_compile=model.jit_compile)  # Logs cost time.
 
-    def run_many(iterator: Any, limit: Tensor) -> tuple[Tensor, Any]:
-        def advance(done: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-            batch = iterator.get_next_as_optional()
+    traced_step = compiled(run_silently)
+    stacked_steps = compiled(functools.partial(through_stack, traced_step), jit_compile=True)
 
-            def take_step() -> Tensor:
-                silent_step(batch.get_value())
-                return done + 1
-
-            return tf.cond(batch.has_value(), take_step, lambda: done), batch.has_value()
-
-        done, _ = tf.while_loop(lambda done, more: more & (done < limit), advance, (0, True))
+    def run_many(iterator: Any, limit: Tensor, stacks: bool) -> tuple[Tensor, Any]:
+        if stacks and can_stack(model, iterator):
+            done = in_stacks(stacked_steps, iterator, limit)
+        else:
+            done = one_by_one(silent_step, iterator, limit)
         return done, model.get_metrics_result()
 
     many_steps = compiled(run_many)
 
     def function(iterator: Any) -> Any:
         if isinstance(iterator, tf.data.Iterator) and model.steps_per_execution > 1:
-            done, logs = many_steps(iterator, tf.constant(model.steps_per_execution))
+            # Stacks take longer to compile, which short epochs and evaluation would not repay.
+            stacks = training and model.steps_per_execution >= STACK_BATCHES
+            done, logs = many_steps(iterator, tf.constant(model.steps_per_execution), stacks)
             if not done:
                 raise StopIteration
             return logs
