@@ -39,7 +39,7 @@ store: .venv/has-notebooks  ## Renew the outputs that the notebooks hold.
 bench: .venv/has-bench  ## Run it on a quiet machine.
 	$(BIN)/python tests/benchmarks/bench_training.py --store notebooks/results/benchmarks.csv
 	$(BIN)/python tests/benchmarks/bench_sweep_memory.py
-	$(BIN)/python tests/benchmarks/bench_erasers.py
+	$(ONE_THREAD) $(BIN)/python tests/benchmarks/bench_erasers.py
 	$(BIN)/python tests/benchmarks/bench_image_folders.py
 
 # It installs nothing, so that it tests the backend and the GPU libraries that you have.

@@ -10,6 +10,7 @@ import importlib.util
 import multiprocessing
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import bench_sweep_memory
@@ -66,10 +67,18 @@ def timer(model, data, steps):
     return seconds_a_step
 
 
-def ours(penalty="cmi", rows=100, attributes=2, classes=2, data=None, names=None, **options):
+def with_custom_layer(shape, width):
+    """The same network, but its steps cannot share an XLA launch."""
+    identity = keras.layers.Lambda(lambda z: z)
+    return keras.Sequential([keras.Input(shape), mlp(shape, width), identity])
+
+
+def ours(
+    penalty="cmi", rows=100, attributes=2, classes=2, data=None, names=None, network=mlp, **options
+):
     one = batch(rows, attributes, classes)
     kinds = dict.fromkeys(names or one[1], classes)
-    model = SubspaceModel(mlp(SHAPE, 5 * attributes), kinds, penalty=penalty, seed=0)
+    model = SubspaceModel(network(SHAPE, 5 * attributes), kinds, penalty=penalty, seed=0)
     model.compile(**options)
     return timer(model, data or cached(one), 25 if rows > 100 or attributes > 2 else 100)
 
@@ -128,23 +137,23 @@ def three_at_once(pairs):
     """Three CMI models stepping on one live batch in one XLA program; seconds for each model."""
     import tensorflow as tf
 
+    from cmikeras.models._tf_loops import in_stacks, through_stack
+
     models = [SubspaceModel(mlp(SHAPE), {"left": 2, "right": 2}, seed=seed) for seed in range(3)]
     for model in models:
         model.compile()
 
-    @tf.function(jit_compile=True, autograph=False)
+    @tf.function(autograph=False)
     def step(data):
         for model in models:
             model.train_step(data)
 
-    @tf.function
-    def steps(iterator):
-        for _ in tf.range(100):
-            step(next(iterator))
+    stacked = tf.function(partial(through_stack, step), jit_compile=True, autograph=False)
+    steps = tf.function(partial(in_stacks, stacked), autograph=False)
 
     def seconds_a_step():
         iterator, start = iter(pairs), time.perf_counter()
-        steps(iterator)
+        steps(iterator, tf.constant(100))
         return (time.perf_counter() - start) / 300
 
     return seconds_a_step
@@ -173,6 +182,7 @@ def step_times():
     variants["CMI, 100 classes"] = ours(classes=100)
     if ON_TENSORFLOW:
         variants["CMI, live data, three at once"] = three_at_once(live)
+        variants["CMI, custom layer"] = ours(network=with_custom_layer)
         variants["CMI, no XLA"] = ours(jit_compile=False)
     variants |= {"CMI, 20 attributes": ours(attributes=20), "CMI, batch 1,000": ours(rows=1000)}
     if importlib.util.find_spec("torch"):
