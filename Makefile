@@ -11,10 +11,13 @@ export NO_GCE_CHECK := true
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 \
 	XLA_FLAGS=--xla_cpu_multi_thread_eigen=false
 
+# On some processors TensorFlow's C++ logs a notice at import. This keeps it out of the cells.
+EXECUTE := --execute --ExecutePreprocessor.extra_arguments=--IPKernelApp.capture_fd_output=False
+
 .PHONY: run test lint unit nbval store bench gpu-check
 
 run: .venv/has-notebooks  ## Execute the notebooks in order, and leave HTML in build/html.
-	$(BIN)/jupyter nbconvert --to html --execute --output-dir build/html $(NOTEBOOKS)
+	$(BIN)/jupyter nbconvert --to html $(EXECUTE) --output-dir build/html $(NOTEBOOKS)
 	@echo "Open build/html/01_theory.html"
 
 test: lint unit nbval
@@ -33,7 +36,7 @@ nbval: .venv/has-test
 		--nbval --nbval-current-env $(NOTEBOOKS)
 
 store: .venv/has-notebooks  ## Renew the outputs that the notebooks hold.
-	CMIKERAS_PROFILE=quick TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
+	CMIKERAS_PROFILE=quick TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --to notebook $(EXECUTE) --inplace \
 		--ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
 
 bench: .venv/has-bench  ## Run it on a quiet machine.
