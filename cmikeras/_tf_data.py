@@ -17,11 +17,14 @@ def untuned() -> tf.data.Options:
 
 def stack_height(batch: Any) -> Any:
     """How many batches like this one training takes at once."""
-    parts = tf.nest.flatten(batch)
-    size = sum(tf.size(part, tf.int64) * tf.as_dtype(part.dtype).size for part in parts)
+    size = sum(tf.size(part, tf.int64) * part.dtype.size for part in tf.nest.flatten(batch))
     return tf.cast(tf.clip_by_value(_STACK_BYTES // (size + 1), 1, STACK_BATCHES), tf.int32)
 
 
 def prefetch_depth(batch: Any) -> int:
-    """Enough to prepare a whole stack while the last one trains."""
-    return max(4, int(stack_height(batch)))
+    """Enough to prepare a whole stack while the last one trains. Takes arrays or their specs."""
+    size = sum(
+        (tf.TensorShape(part.shape).num_elements() or _STACK_BYTES) * tf.as_dtype(part.dtype).size
+        for part in tf.nest.flatten(batch)
+    )
+    return max(4, min(_STACK_BYTES // size, STACK_BATCHES))

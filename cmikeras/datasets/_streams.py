@@ -32,8 +32,6 @@ def endless(draw: Callable[[Uniform], Any], seed: int | None) -> "tf.data.Datase
 
         return draw(uniform)
 
-    depth = prefetch_depth(batch(tf.constant(0, "int64")))
-
     def from_step(step: int) -> "tf.data.Dataset":
         options = untuned()
         # Every worker draws the same global batch and keeps its own share.
@@ -41,8 +39,8 @@ def endless(draw: Callable[[Uniform], Any], seed: int | None) -> "tf.data.Datase
             tf.data.experimental.AutoShardPolicy.DATA
         )
         # `Dataset.counter` would call a function for each number. `repeat` marks it as endless.
-        steps = tf.data.Dataset.range(step, tf.int64.max).repeat()
-        return steps.map(batch).prefetch(depth).with_options(options)
+        batches = tf.data.Dataset.range(step, tf.int64.max).repeat().map(batch)
+        return batches.prefetch(prefetch_depth(batches.element_spec)).with_options(options)
 
     dataset = from_step(0)
     dataset._from_step = from_step  # `fit` uses it to go on where a model stopped.
