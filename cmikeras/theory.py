@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, stats
 
-from cmikeras._checks import check_choice, check_number
-from cmikeras._joint import joint
+from cmikeras._core.checks import check_choice, check_number
+from cmikeras._core.joint import joint
 
 __all__ = ["LinearSolution", "information_frontier", "linear_grid", "linear_solution"]
 

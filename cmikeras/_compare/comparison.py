@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from cmikeras._checks import check_choice, check_integer, check_number
 from cmikeras._compare.data import load_data
 from cmikeras._compare.digits import digit_data
 from cmikeras._compare.encoders import image_shape, make_encoder, open_encoder
@@ -17,6 +16,7 @@ from cmikeras._compare.methods import METHODS, choose_methods
 from cmikeras._compare.report import check_folder, write_outputs
 from cmikeras._compare.selection import Outcome, judge
 from cmikeras._compare.training import make_budget, train_all
+from cmikeras._core.checks import check_choice, check_integer, check_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cmikeras._attributes import Labels
 from cmikeras._compare import features, images, splits, tables
 from cmikeras._compare.groups import diagnose
 from cmikeras._compare.labels import encode_labels
 from cmikeras._compare.rows import Subset, check_inputs
 from cmikeras._compare.tables import Table
-from cmikeras._runs import fingerprint
+from cmikeras._core.attributes import Labels
+from cmikeras._core.runs import fingerprint
 
 _ATTRIBUTES = "`attributes` (--attributes)"
 _SPLIT_COLUMNS = ("split", "partition", "subset")

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats.contingency import association, crosstab
 
-from cmikeras._attributes import Labels
 from cmikeras._compare.splits import PARTS, Split, complete, select
+from cmikeras._core.attributes import Labels
 
 Classes = Mapping[str, Sequence[str]]
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cmikeras._attributes import Labels, check_labels
 from cmikeras._compare import limits
 from cmikeras._compare.tables import Table, fold, is_number
+from cmikeras._core.attributes import Labels, check_labels
 
 _MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "?", "-"})
 _TRUTH = {"no": "0", "n": "0", "false": "0", "yes": "1", "y": "1", "true": "1"}

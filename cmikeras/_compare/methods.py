@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from cmikeras import penalties
-from cmikeras._checks import check_choice
 from cmikeras._compare.data import Data
 from cmikeras._compare.splits import complete, hold_out
+from cmikeras._core.checks import check_choice
 
 _REFIT_SHARE = 0.2
 _MIN_GROUPED_ROWS = 20

@@ -14,7 +14,7 @@ from cmikeras._compare.features import read_features
 from cmikeras._compare.model_file import read_model
 from cmikeras._compare.rows import check_inputs, chunks
 from cmikeras._compare.tables import csv_text
-from cmikeras._files import atomic_path
+from cmikeras._core.files import atomic_path
 
 
 def predict(

@@ -18,7 +18,7 @@ from cmikeras._compare.model_file import write_model
 from cmikeras._compare.selection import Outcome
 from cmikeras._compare.tables import csv_text
 from cmikeras._compare.training import Budget
-from cmikeras._files import atomic_path
+from cmikeras._core.files import atomic_path
 
 OUTPUTS = ("report.html", "results.csv", "curves.csv", "groups.csv", "figure.png", "model.keras")
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cmikeras._compare.limits import MAX_VALUES_PER_ROW
-from cmikeras._files import cache_dir
+from cmikeras._core.files import cache_dir
 
 _CHUNK_VALUES = 2**21
 

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cmikeras._attributes import Labels
 from cmikeras._compare.data import Data
 from cmikeras._compare.groups import group_index, group_names
 from cmikeras._compare.splits import select
-from cmikeras._joint import joint
+from cmikeras._core.attributes import Labels
+from cmikeras._core.joint import joint
 
 _Z = stats.norm.ppf(0.975)
 _SHIFTS = np.arange(-9, 10) / 10

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from cmikeras._attributes import Labels
 from cmikeras._compare.labels import as_text
 from cmikeras._compare.tables import Table, fold
+from cmikeras._core.attributes import Labels
 
 PARTS = ("train", "validation", "test")
 _SPELLINGS = {

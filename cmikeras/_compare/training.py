@@ -15,13 +15,13 @@ import numpy as np
 from tqdm import tqdm
 
 from cmikeras import __version__, callbacks, distribute
-from cmikeras._attributes import Labels
 from cmikeras._compare.data import Data
 from cmikeras._compare.encoders import Encoder
 from cmikeras._compare.methods import METHODS, Method, refit_rows
 from cmikeras._convnet import without_augmentation
-from cmikeras._files import atomic_path
-from cmikeras._runs import run_key, run_once
+from cmikeras._core.attributes import Labels
+from cmikeras._core.files import atomic_path
+from cmikeras._core.runs import run_key, run_once
 from cmikeras.models import SubspaceModel
 
 _CHECKS = 10  # How often a run is scored on the validation rows.

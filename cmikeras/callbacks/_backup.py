@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from cmikeras._files import atomic_path
+from cmikeras._core.files import atomic_path
 
 
 def is_chief(model: keras.Model) -> bool:

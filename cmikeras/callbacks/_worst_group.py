@@ -7,8 +7,8 @@ from typing import Any
 
 import keras
 
-from cmikeras._attributes import check_labels, class_counts
-from cmikeras._files import atomic_path
+from cmikeras._core.attributes import check_labels, class_counts
+from cmikeras._core.files import atomic_path
 from cmikeras.callbacks._backup import is_chief
 from cmikeras.evaluation import shift_report
 

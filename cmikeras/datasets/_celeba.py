@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cmikeras._checks import check_choice, check_integer
+from cmikeras._core.checks import check_choice, check_integer
 from cmikeras.datasets._celeba_cache import CROP, Decoded, Source, cached
 from cmikeras.datasets._celeba_files import open_files, walk
 from cmikeras.datasets._celeba_labels import SPLITS

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from tqdm import tqdm
 
-from cmikeras._files import cache_dir
+from cmikeras._core.files import cache_dir
 
 ALIGNED_SIZE = (178, 218)
 CROP = 128

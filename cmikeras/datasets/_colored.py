@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from cmikeras._checks import check_number, check_seed
+from cmikeras._core.checks import check_number, check_seed
 from cmikeras.datasets._mnist import load_mnist
 
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cmikeras._attributes import check_labels
-from cmikeras._checks import check_integer, check_number
-from cmikeras._joint import joint
+from cmikeras._core.attributes import check_labels
+from cmikeras._core.checks import check_integer, check_number
+from cmikeras._core.joint import joint
 from cmikeras.datasets._streams import Uniform, choose, endless, member
 
 if TYPE_CHECKING:

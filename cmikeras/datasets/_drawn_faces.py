@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cmikeras._checks import check_integer, check_seed
+from cmikeras._core.checks import check_integer, check_seed
 from cmikeras.datasets._celeba_cache import ALIGNED_SIZE
 
 _ATTRIBUTES = ("Blond_Hair", "Eyeglasses", "Male", "Smiling")

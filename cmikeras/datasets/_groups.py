@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cmikeras._attributes import Labels, check_labels
-from cmikeras._joint import joint
+from cmikeras._core.attributes import Labels, check_labels
+from cmikeras._core.joint import joint
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cmikeras._checks import check_choice
-from cmikeras._files import cache_dir
+from cmikeras._core.checks import check_choice
+from cmikeras._core.files import cache_dir
 from cmikeras.datasets._idx import HOW_TO_SUPPLY, read_folder
 
 _BUILT_IN = {"train": (0, 350), "validation": (350, 400), "test": (400, 500)}  # Of each digit.

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cmikeras._attributes import CONTINUOUS, Labels, check_labels, check_names
-from cmikeras._checks import check_number, check_seed
+from cmikeras._core.attributes import CONTINUOUS, Labels, check_labels, check_names
+from cmikeras._core.checks import check_number, check_seed
 from cmikeras.datasets._groups import Groups, find_groups
 
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cmikeras._attributes import Labels
-from cmikeras._checks import check_integer, check_seed
+from cmikeras._core.attributes import Labels
+from cmikeras._core.checks import check_integer, check_seed
 from cmikeras.datasets._groups import find_groups
 from cmikeras.datasets._selection import warn_of_unlabelled
 
@@ -20,7 +20,7 @@ def endless(draw: Callable[[Uniform], Any], seed: int | None) -> "tf.data.Datase
     """A dataset of `draw(uniform)`, with fresh random numbers for each batch."""
     import tensorflow as tf
 
-    from cmikeras._tf_data import prefetch_depth, untuned
+    from cmikeras._core.tf_data import prefetch_depth, untuned
 
     seed = check_seed(seed)
 

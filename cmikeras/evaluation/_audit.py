@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from cmikeras._attributes import (
+from cmikeras._core.attributes import (
     CONTINUOUS,
     Labels,
     check_attributes,
@@ -15,7 +15,7 @@ from cmikeras._attributes import (
     check_names,
     is_labelled,
 )
-from cmikeras._checks import check_integer, check_seed
+from cmikeras._core.checks import check_integer, check_seed
 from cmikeras.evaluation._audit_critics import PAIRS_AT_ONCE, Critics, Half, shuffles
 
 _MINIMUM_ROWS = 40

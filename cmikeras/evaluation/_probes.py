@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from cmikeras._attributes import CONTINUOUS, Labels, check_labels, check_names, is_labelled
-from cmikeras._checks import check_choice, check_seed
-from cmikeras._linalg import whitening
+from cmikeras._core.attributes import CONTINUOUS, Labels, check_labels, check_names, is_labelled
+from cmikeras._core.checks import check_choice, check_seed
+from cmikeras._core.linalg import whitening
 
 _PROBES = ("linear", "nonlinear")
 

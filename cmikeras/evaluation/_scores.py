@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cmikeras._checks import check_seed
+from cmikeras._core.checks import check_seed
 from cmikeras.evaluation import _scores_classifiers as classifiers
 from cmikeras.evaluation import _scores_closed_form as closed_form
 

@@ -8,9 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cmikeras._attributes import Attributes, Labels, check_attributes, check_labels, check_names
-from cmikeras._checks import check_choice, check_number
-from cmikeras._joint import MAX_GROUPS, joint
+from cmikeras._core.attributes import (
+    Attributes,
+    Labels,
+    check_attributes,
+    check_labels,
+    check_names,
+)
+from cmikeras._core.checks import check_choice, check_number
+from cmikeras._core.joint import MAX_GROUPS, joint
 
 _MAX_CONFUSION_GROUPS = 2048
 _COLUMNS = ("count", "errors", "accuracy", "low", "high")

@@ -8,8 +8,8 @@ from pathlib import Path
 import keras
 import pandas as pd
 
-from cmikeras._checks import check_choice
-from cmikeras._files import atomic_path
+from cmikeras._core.checks import check_choice
+from cmikeras._core.files import atomic_path
 from cmikeras.experiments._profile import Profile
 
 NAMES = ("toy", "mnist", "learning_rates", "celeba", "weak_supervision", "erasure", "methods")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cmikeras._attributes import Labels
-from cmikeras._files import cache_dir
-from cmikeras._runs import fingerprint
+from cmikeras._core.attributes import Labels
+from cmikeras._core.files import cache_dir
+from cmikeras._core.runs import fingerprint
 from cmikeras.datasets import load_celeba, subsample, write_drawn_faces
 from cmikeras.experiments._profile import Profile
 

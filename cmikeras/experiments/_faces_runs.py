@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
 
-from cmikeras._joint import joint
+from cmikeras._core.joint import joint
 from cmikeras._networks import mlp
 from cmikeras.callbacks import WorstGroupCheckpoint
 from cmikeras.datasets import hide_labels

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from cmikeras import evaluation
-from cmikeras._attributes import Labels
-from cmikeras._joint import joint
+from cmikeras._core.attributes import Labels
+from cmikeras._core.joint import joint
 
 
 def accuracies(

@@ -17,7 +17,7 @@ from cmikeras._compare.methods import choose_methods
 from cmikeras._compare.selection import judge
 from cmikeras._compare.splits import PARTS, select
 from cmikeras._compare.training import make_budget, train_all
-from cmikeras._runs import fingerprint
+from cmikeras._core.runs import fingerprint
 from cmikeras.experiments._profile import Profile
 
 

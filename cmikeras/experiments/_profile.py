@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cmikeras import __version__
-from cmikeras._checks import check_choice
-from cmikeras._files import cache_dir
+from cmikeras._core.checks import check_choice
+from cmikeras._core.files import cache_dir
 
 
 @dataclass(frozen=True)

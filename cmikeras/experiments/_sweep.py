@@ -15,8 +15,8 @@ import loky
 import pandas as pd
 from tqdm import tqdm
 
-from cmikeras._checks import check_integer
-from cmikeras._runs import run_once
+from cmikeras._core.checks import check_integer
+from cmikeras._core.runs import run_once
 
 
 def sweep(

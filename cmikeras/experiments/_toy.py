@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from cmikeras import datasets, distribute, evaluation, models
-from cmikeras._attributes import CONTINUOUS
+from cmikeras._core.attributes import CONTINUOUS
 from cmikeras._networks import mlp
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cmikeras._runs import fingerprint
+from cmikeras._core.runs import fingerprint
 from cmikeras.datasets import digit_pairs, load_mnist
 from cmikeras.experiments._digits import TEST_CORRELATIONS, describe, held_out, pair_model
 from cmikeras.experiments._faces import load_faces

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from cmikeras._checks import check_integer
+from cmikeras._core.checks import check_integer
 
 _CHUNK = 4096
 _ENDLESS = -1  # tf.data.INFINITE_CARDINALITY

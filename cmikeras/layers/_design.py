@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from cmikeras._attributes import is_labelled
-from cmikeras._linalg import whitening
+from cmikeras._core.attributes import is_labelled
+from cmikeras._core.linalg import whitening
 from cmikeras.layers._batches import Batch
 
 _CONCEPT, _GIVEN = "concept", "given"

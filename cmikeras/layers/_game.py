@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cmikeras._linalg import fantope, orthonormal
+from cmikeras._core.linalg import fantope, orthonormal
 
 _PREDICTOR_RATE = 1.0
 _ADVERSARY_RATE = 0.5

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from cmikeras._linalg import leading_directions
+from cmikeras._core.linalg import leading_directions
 from cmikeras.layers._orthogonal import OrthogonalEraser
 from cmikeras.layers._problem import Probe, Problem
 

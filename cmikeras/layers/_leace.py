@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
-from cmikeras._checks import check_integer
-from cmikeras._linalg import Moments, leading_directions, whitening
+from cmikeras._core.checks import check_integer
+from cmikeras._core.linalg import Moments, leading_directions, whitening
 from cmikeras.layers._design import Design
 from cmikeras.layers._eraser import Eraser
 

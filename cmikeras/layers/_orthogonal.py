@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from cmikeras._checks import check_integer, check_number
+from cmikeras._core.checks import check_integer, check_number
 from cmikeras.layers._batches import Batch
 from cmikeras.layers._eraser import Eraser
 from cmikeras.layers._problem import Probe, Problem

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cmikeras._linalg import (
+from cmikeras._core.linalg import (
     complete,
     inverse_scale,
     leading_directions,

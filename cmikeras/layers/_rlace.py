@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from cmikeras._checks import check_choice, check_integer
-from cmikeras._linalg import orthonormal
+from cmikeras._core.checks import check_choice, check_integer
+from cmikeras._core.linalg import orthonormal
 from cmikeras.layers._game import play
 from cmikeras.layers._orthogonal import OrthogonalEraser, Report
 from cmikeras.layers._problem import Probe, Problem

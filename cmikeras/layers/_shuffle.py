@@ -5,8 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from cmikeras._checks import check_seed
-from cmikeras._shuffling import Tensor, add_counter, group_partners
+from cmikeras._core.checks import check_seed
+from cmikeras._core.shuffling import add_counter, group_partners
+from cmikeras._core.types import Tensor
 
 
 @keras.saving.register_keras_serializable(package="cmikeras")

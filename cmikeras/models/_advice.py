@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cmikeras import penalties
-from cmikeras._attributes import Labels, class_counts, is_labelled
+from cmikeras._core.attributes import Labels, class_counts, is_labelled
 
 _TOO_EARLY = 200  # Steps before which a model is not expected to have learned anything.
 _NEAR_CHANCE = 0.93  # The share of chance's error that counts as no skill.

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._shuffling import Tensor
+from cmikeras._core.types import Tensor
 
 METHODS = ("weights", "logits", "dro")
 MAX_GROUPS = 65_536

@@ -19,9 +19,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._attributes import Labels, check_attributes, check_names, class_counts
-from cmikeras._checks import check_integer, check_number, check_seed
-from cmikeras._shuffling import Tensor, add_counter
+from cmikeras._core.attributes import Labels, check_attributes, check_names, class_counts
+from cmikeras._core.checks import check_integer, check_number, check_seed
+from cmikeras._core.shuffling import add_counter
+from cmikeras._core.types import Tensor
 from cmikeras.models._backend import TRAINS_ON, backend
 from cmikeras.models._fitting import Fitting
 from cmikeras.models._tally import Sums, Tally

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from cmikeras._attributes import Attributes, Labels, check_labels, class_counts
+from cmikeras._core.attributes import Attributes, Labels, check_labels, class_counts
 from cmikeras.models._backend import backend
 
 _ENDLESS = -1  # tf.data's code for an infinite cardinality.

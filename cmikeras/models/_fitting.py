@@ -7,8 +7,8 @@ from typing import Any
 
 import keras
 
-from cmikeras._attributes import Labels, check_labels
-from cmikeras._checks import check_integer, check_number
+from cmikeras._core.attributes import Labels, check_labels
+from cmikeras._core.checks import check_integer, check_number
 from cmikeras.models import _feeds
 from cmikeras.models._backend import backend
 from cmikeras.models._watch import Watch

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import keras
 
-from cmikeras._shuffling import Tensor
+from cmikeras._core.types import Tensor
 
 STEPS_PER_CALL = 1
 

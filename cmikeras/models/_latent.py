@@ -6,8 +6,8 @@ from typing import Any
 
 import keras
 
-from cmikeras._attributes import Attributes
-from cmikeras._checks import check_integer
+from cmikeras._core.attributes import Attributes
+from cmikeras._core.checks import check_integer
 
 
 def check_subspace_dims(dims: Any, attributes: Attributes) -> list[int] | None:

@@ -10,9 +10,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._attributes import Labels, class_counts, is_labelled, layer_name
-from cmikeras._checks import check_choice, check_integer, check_number
-from cmikeras._shuffling import Tensor
+from cmikeras._core.attributes import Labels, class_counts, is_labelled, layer_name
+from cmikeras._core.checks import check_choice, check_integer, check_number
+from cmikeras._core.types import Tensor
 from cmikeras.layers import INLP, LEACE, RLACE
 from cmikeras.layers._batches import read_batches
 from cmikeras.layers._eraser import Eraser

@@ -3,7 +3,7 @@
 import numpy as np
 from keras import ops
 
-from cmikeras._shuffling import Tensor
+from cmikeras._core.types import Tensor
 
 _RIDGE = 1e-4
 _NEAR = 0.25  # Values of a continuous label count as alike within this many deviations.

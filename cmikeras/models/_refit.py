@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cmikeras._attributes import Labels, is_labelled
+from cmikeras._core.attributes import Labels, is_labelled
 
 
 def balanced_head(

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._attributes import Labels, check_labels, class_counts, is_labelled, layer_name
-from cmikeras._checks import check_choice, check_integer, check_number
-from cmikeras._shuffling import Tensor
+from cmikeras._core.attributes import Labels, check_labels, class_counts, is_labelled, layer_name
+from cmikeras._core.checks import check_choice, check_integer, check_number
+from cmikeras._core.types import Tensor
 from cmikeras.models import _advice
 from cmikeras.models._balance import METHODS, Balance
 from cmikeras.models._base import Losses, MultiOptimizerModel, adam

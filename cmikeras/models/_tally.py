@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from cmikeras._shuffling import Tensor
+from cmikeras._core.types import Tensor
 
 Sums = dict[str, tuple[Tensor, Tensor]]  # A total and a count for each key.
 

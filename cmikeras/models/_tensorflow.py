@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from cmikeras._shuffling import Tensor
-from cmikeras._tf_data import STACK_BATCHES, prefetch_depth, untuned
+from cmikeras._core.tf_data import STACK_BATCHES, prefetch_depth, untuned
+from cmikeras._core.types import Tensor
 from cmikeras.models._tf_loops import can_stack, in_stacks, one_by_one, through_stack
 
 STEPS_PER_CALL = 50

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from cmikeras._shuffling import Tensor
-from cmikeras._tf_data import stack_height
+from cmikeras._core.tf_data import stack_height
+from cmikeras._core.types import Tensor
 
 
 def one_by_one(step: Callable[[Any], None], iterator: Any, limit: Tensor) -> Tensor:

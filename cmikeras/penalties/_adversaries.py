@@ -12,7 +12,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from cmikeras._shuffling import Tensor
+from cmikeras._core.types import Tensor
 
 
 class StackedAdversaries(keras.layers.Layer):

@@ -4,8 +4,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._attributes import class_counts
-from cmikeras._shuffling import Tensor, group_partners, neighbour_partners, random_orders
+from cmikeras._core.attributes import class_counts
+from cmikeras._core.shuffling import group_partners, neighbour_partners, random_orders
+from cmikeras._core.types import Tensor
 from cmikeras.penalties._penalty import Penalty, standardise
 
 

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._attributes import Attributes
-from cmikeras._checks import check_integer
-from cmikeras._shuffling import Tensor
+from cmikeras._core.attributes import Attributes
+from cmikeras._core.checks import check_integer
+from cmikeras._core.types import Tensor
 from cmikeras.penalties._adversaries import CustomAdversaries, StackedAdversaries
 
 _RAMP_STEPS = 500

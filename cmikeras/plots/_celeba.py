@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cmikeras._checks import check_number
+from cmikeras._core.checks import check_number
 from cmikeras.plots._style import CLASS_COLOURS, method_style, panels, require_columns, words
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from cmikeras._attributes import check_labels
-from cmikeras._checks import check_choice
-from cmikeras._linalg import whitening
+from cmikeras._core.attributes import check_labels
+from cmikeras._core.checks import check_choice
+from cmikeras._core.linalg import whitening
 from cmikeras.plots._style import CLASS_COLOURS, panels
 
 _PALETTE = (*CLASS_COLOURS, "#117733", "#AA4499", "#000000")

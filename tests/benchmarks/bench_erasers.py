@@ -17,7 +17,7 @@ from memory import peak_megabytes
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from cmikeras._linalg import fantope
+from cmikeras._core.linalg import fantope
 from cmikeras.layers import LEACE, RLACE
 
 ROWS, TURNS, TOLERANCE = 10_000, 3, 0.0015

@@ -40,7 +40,7 @@ def cached(data):
     if ON_TENSORFLOW:
         import tensorflow as tf
 
-        from cmikeras._tf_data import untuned
+        from cmikeras._core.tf_data import untuned
 
         return lambda: tf.data.Dataset.from_tensors(data).repeat().with_options(untuned())
     return lambda: (data for _ in range(10**9))

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from cmikeras._linalg import fantope
+from cmikeras._core.linalg import fantope
 from cmikeras.layers import INLP, RLACE
 
 X, DIGIT = load_digits(return_X_y=True)

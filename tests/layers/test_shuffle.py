@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from cmikeras._shuffling import group_partners, neighbour_partners
+from cmikeras._core.shuffling import group_partners, neighbour_partners
 from cmikeras.layers import ConditionalShuffle
 
 groupings = st.lists(st.sampled_from([-1, 0, 1, 2, 2**30]), min_size=1, max_size=40).map(np.array)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cmikeras._files import atomic_path
+from cmikeras._core.files import atomic_path
 
 FORMAT = 1
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cmikeras._checks import check_number
+from cmikeras._core.checks import check_number
 
 MAX_GROUPS = 2**20
 

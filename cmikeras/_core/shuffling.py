@@ -9,7 +9,7 @@ from typing import Any
 
 from keras import ops
 
-Tensor = Any
+from cmikeras._core.types import Tensor
 
 
 def add_counter(layer: Any, name: str) -> Any:

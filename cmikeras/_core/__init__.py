@@ -1,0 +1,1 @@
+"""What every other part builds on: attributes, checks, linear algebra, shuffles and files."""
