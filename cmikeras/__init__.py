@@ -6,7 +6,7 @@ from typing import Any
 # Imported at once, so that `keras.saving.load_model` knows their classes.
 from cmikeras import layers, models, penalties
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _LAZY_MODULES = (
     "callbacks",

@@ -16,10 +16,10 @@ from cmikeras._compare.data import Data
 from cmikeras._compare.limits import IMAGE_SIZES
 from cmikeras._compare.model_file import load_keras
 from cmikeras._compare.rows import chunks
-from cmikeras._convnet import convnet
 from cmikeras._core.checks import check_integer
 from cmikeras._core.runs import fingerprint, run_key
-from cmikeras._networks import mlp
+from cmikeras._inputs.convnet import convnet
+from cmikeras._inputs.mlp import mlp
 
 BUILT_IN = ("mlp", "convnet", "convnet-flip")
 _SUBSPACE = 5

@@ -18,10 +18,10 @@ from cmikeras import __version__, callbacks, distribute
 from cmikeras._compare.data import Data
 from cmikeras._compare.encoders import Encoder
 from cmikeras._compare.methods import METHODS, Method, refit_rows
-from cmikeras._convnet import without_augmentation
 from cmikeras._core.attributes import Labels
 from cmikeras._core.files import atomic_path
 from cmikeras._core.runs import run_key, run_once
+from cmikeras._inputs.convnet import without_augmentation
 from cmikeras.models import SubspaceModel
 
 _CHECKS = 10  # How often a run is scored on the validation rows.

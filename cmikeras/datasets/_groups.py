@@ -1,12 +1,14 @@
 """The rows of each label combination."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from cmikeras._core.attributes import Labels, check_labels
+from cmikeras._core.groups import group_counts, group_labels, group_numbers
 from cmikeras._core.joint import joint
+from cmikeras._core.types import ArrayLike
 
 
 @dataclass(frozen=True)
@@ -22,20 +24,19 @@ class Groups:
         return np.cumsum(self.counts) - self.counts
 
 
-def find_groups(labels: Any, correlation: float, rows: int | None = None) -> Groups:
+def find_groups(
+    labels: Mapping[str, ArrayLike], correlation: float, rows: int | None = None
+) -> Groups:
     """Group the rows, and check that every group that `correlation` needs has some."""
     labels = check_labels(labels, rows=rows)
-    sizes = [max(int(column.max(initial=0)) + 1, 2) for column in labels.values()]
-    shares = joint(sizes, correlation).ravel()
-    table = np.stack(list(labels.values()))
-    complete = np.flatnonzero((table >= 0).all(axis=0))
-    group = np.ravel_multi_index(tuple(table[:, complete]), sizes)
-    counts = np.bincount(group, minlength=len(shares))
+    sizes = {name: max(int(column.max(initial=0)) + 1, 2) for name, column in labels.items()}
+    shares, counts = joint(list(sizes.values()), correlation).ravel(), group_counts(labels, sizes)
     if len(empty := np.flatnonzero((counts == 0) & (shares > 0))):
-        first = dict(zip(labels, map(int, np.unravel_index(empty[0], sizes)), strict=True))
+        first = {name: int(column[empty[0]]) for name, column in group_labels(sizes).items()}
         raise ValueError(
             f"Correlation {correlation} needs rows of the label combination {first}. Received: "
             f"none, and {len(empty)} empty combinations in all. Add such rows, or merge classes."
         )
-    order = complete[np.argsort(group, kind="stable")]
-    return Groups(labels, shares, counts, order, table.shape[1] - len(complete))
+    order = np.argsort(group_numbers(labels, sizes), kind="stable")
+    unlabelled = len(order) - int(counts.sum())  # Their number, -1, sorts first.
+    return Groups(labels, shares, counts, order[unlabelled:], unlabelled)

@@ -12,7 +12,7 @@ import pandas as pd
 from cmikeras import datasets, distribute, evaluation, models
 from cmikeras._core.attributes import Labels
 from cmikeras._core.runs import fingerprint
-from cmikeras._networks import mlp
+from cmikeras._inputs.mlp import mlp
 from cmikeras.experiments._measures import accuracies, cross_entropy
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import log_softmax
 
 from cmikeras._core.joint import joint
-from cmikeras._networks import mlp
+from cmikeras._inputs.mlp import mlp
 from cmikeras.callbacks import WorstGroupCheckpoint
 from cmikeras.datasets import hide_labels
 from cmikeras.distribute import default_strategy

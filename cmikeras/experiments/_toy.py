@@ -10,7 +10,7 @@ from scipy import stats
 
 from cmikeras import datasets, distribute, evaluation, models
 from cmikeras._core.attributes import CONTINUOUS
-from cmikeras._networks import mlp
+from cmikeras._inputs.mlp import mlp
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
 from cmikeras.penalties._information import BY_NAME

@@ -13,7 +13,7 @@ from cmikeras import experiments
 
 
 def train(seed):
-    from cmikeras._networks import mlp
+    from cmikeras._inputs.mlp import mlp
     from cmikeras.models import SubspaceModel
 
     warnings.simplefilter("ignore")  # The labels are random, so no model learns.

@@ -20,7 +20,7 @@ import pandas as pd
 from memory import peak_megabytes
 
 from cmikeras import datasets
-from cmikeras._networks import mlp
+from cmikeras._inputs.mlp import mlp
 from cmikeras.experiments._catalogue import store
 from cmikeras.models import SubspaceModel
 from cmikeras.penalties import CMI

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from cmikeras._convnet import CropAndFlip, convnet, without_augmentation
+from cmikeras._inputs.convnet import CropAndFlip, convnet, without_augmentation
 
 RAMP = np.broadcast_to(np.arange(32, dtype="float32")[:, None], (200, 32, 32, 1)).copy()
 

@@ -1,0 +1,45 @@
+"""A group is one combination of classes. They are numbered as `itertools.product` lists them."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from cmikeras._core.attributes import Labels
+from cmikeras._core.types import Tensor
+
+Sizes = Mapping[str, int]  # Each attribute's class count. Its order sets the numbering.
+
+
+def group_numbers(labels: Mapping[str, Tensor], sizes: Sizes) -> Tensor:
+    """Each row's group, or -1 if it lacks a label. For integer arrays or tensors that broadcast.
+
+    >>> group_numbers({"a": np.array([0, 1, 1]), "b": np.array([2, 0, -1])}, {"a": 2, "b": 3})
+    array([ 2,  3, -1])
+    """
+    number, complete = 0, 1
+    for name, size in sizes.items():
+        number = number * size + labels[name]
+        # Operators alone serve NumPy and every backend: the quotient is -1 if missing, else 0.
+        complete = complete * (1 + labels[name] // size)
+    return (number + 1) * complete - 1
+
+
+def group_labels(sizes: Sizes) -> Labels:
+    """The classes of every group, in the order of their numbers."""
+    return dict(zip(sizes, np.indices(list(sizes.values())).reshape(len(sizes), -1), strict=True))
+
+
+def group_counts(labels: Labels, sizes: Sizes) -> np.ndarray:
+    """How many rows each group has."""
+    numbers = group_numbers(labels, sizes)
+    return np.bincount(numbers[numbers >= 0], minlength=math.prod(sizes.values()))
+
+
+def is_complete(labels: Labels) -> np.ndarray:
+    """Which rows have every label."""
+    return np.all([column >= 0 for column in labels.values()], axis=0)
+
+
+def select(labels: Labels, rows: np.ndarray) -> Labels:
+    return {name: column[rows] for name, column in labels.items()}
