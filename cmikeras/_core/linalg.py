@@ -42,6 +42,29 @@ def complete(basis: np.ndarray, rank: int, covariance: np.ndarray) -> np.ndarray
     return np.hstack([basis, rest @ vectors[:, : rank - found]])
 
 
+def shrunk(covariance: np.ndarray, rows: int) -> np.ndarray:
+    """A sample covariance, pulled toward a sphere as far as its noise calls for.
+
+    The share is the one of Bodnar, Gupta and Parolya (2014), which needs nothing but the matrix.
+    """
+    sphere = np.trace(covariance) / len(covariance) * np.eye(len(covariance))
+    noise, spread = np.trace(covariance) ** 2 / rows, np.sum((covariance - sphere) ** 2)
+    share = 1.0 if noise >= spread else noise / spread
+    return (1 - share) * covariance + share * sphere
+
+
+def within_variance(read: np.ndarray, write: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """`read`, moved toward the orthogonal one until `I - read @ write` adds no total variance.
+
+    Every mix of the two removes the same span, and the orthogonal one never adds variance.
+    """
+    orthogonal = np.linalg.pinv(write)
+    lean = read - orthogonal
+    lost = np.sum((orthogonal.T @ covariance) * write)  # What the orthogonal projection takes away.
+    added = np.sum((lean.T @ covariance @ lean) * (write @ write.T))  # Grows as `lean` squared.
+    return read if added <= lost else orthogonal + lean * np.sqrt(lost / added)
+
+
 def fantope(values: np.ndarray, rank: int) -> np.ndarray:
     """The nearest eigenvalues that lie in [0, 1] and sum to `rank`."""
     # The sum is piecewise linear in a common shift, with these knots.
@@ -60,7 +83,7 @@ class Moments:
         width = len(first_row)
         # Sums taken around a real row lose no precision to a large mean.
         self._origin = first_row.astype("float64")
-        self._rows = 0
+        self.rows = 0
         self._x = np.zeros(width)
         self._xx = np.zeros((width, width))
         self._y = np.zeros(0)
@@ -73,7 +96,7 @@ class Moments:
             self._xy = np.pad(self._xy, ((0, 0), (0, new)))
             self._yy = np.pad(self._yy, (0, new))
         x = x - self._origin
-        self._rows += len(x)
+        self.rows += len(x)
         self._x += x.sum(axis=0)
         self._y += y.sum(axis=0)
         self._xx += x.T @ x
@@ -82,13 +105,13 @@ class Moments:
 
     @property
     def mean(self) -> np.ndarray:
-        return self._origin + self._x / self._rows
+        return self._origin + self._x / self.rows
 
     def covariances(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of the features, of the features with the labels, and of the labels."""
-        x, y = self._x / self._rows, self._y / self._rows
+        x, y = self._x / self.rows, self._y / self.rows
         return (
-            self._xx / self._rows - np.outer(x, x),
-            self._xy / self._rows - np.outer(x, y),
-            self._yy / self._rows - np.outer(y, y),
+            self._xx / self.rows - np.outer(x, x),
+            self._xy / self.rows - np.outer(x, y),
+            self._yy / self.rows - np.outer(y, y),
         )

@@ -5,23 +5,25 @@ differ from each other and between XLA and plain graphs, and their state is not 
 one shuffle everywhere, which is what makes resumed and distributed runs equal to plain ones.
 """
 
-from typing import Any
-
+import keras
 from keras import ops
 
 from cmikeras._core.types import Tensor
 
 
-def add_counter(layer: Any, name: str) -> Any:
-    """A saved step number, which all replicas advance as one."""
-    return layer.add_weight(
-        shape=(),
-        initializer="zeros",
-        dtype="int32",
-        trainable=False,
-        name=name,
-        aggregation="only_first_replica",
-    )
+# A saved step number, which all replicas advance as one. "int" is int64 on TensorFlow, which keeps
+# int32 variables off the GPU, where XLA cannot reach them.
+COUNTER = {
+    "shape": (),
+    "initializer": "zeros",
+    "dtype": "int",
+    "trainable": False,
+    "aggregation": "only_first_replica",
+}
+
+
+def add_counter(layer: keras.layers.Layer, name: str) -> keras.Variable:
+    return layer.add_weight(name=name, **COUNTER)
 
 
 def _mix(bits: Tensor) -> Tensor:

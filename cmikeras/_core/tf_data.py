@@ -1,8 +1,9 @@
 """The `tf.data` settings that all of our datasets share."""
 
-from typing import Any
-
+import numpy as np
 import tensorflow as tf
+
+from cmikeras._core.types import Inputs, Tensor
 
 STACK_BATCHES = 10  # The most batches that training takes at once.
 _STACK_BYTES = 2**23
@@ -15,16 +16,21 @@ def untuned() -> tf.data.Options:
     return options
 
 
-def stack_height(batch: Any) -> Any:
+def stack_height(batch: Inputs) -> Tensor:
     """How many batches like this one training takes at once."""
     size = sum(tf.size(part, tf.int64) * part.dtype.size for part in tf.nest.flatten(batch))
     return tf.cast(tf.clip_by_value(_STACK_BYTES // (size + 1), 1, STACK_BATCHES), tf.int32)
 
 
-def prefetch_depth(batch: Any) -> int:
+def prefetch_depth(batch: Inputs) -> int:
     """Enough to prepare a whole stack while the last one trains. Takes arrays or their specs."""
     size = sum(
         (tf.TensorShape(part.shape).num_elements() or _STACK_BYTES) * tf.as_dtype(part.dtype).size
         for part in tf.nest.flatten(batch)
     )
-    return max(4, min(_STACK_BYTES // size, STACK_BATCHES))
+    return max(4, min(_STACK_BYTES // max(size, 1), STACK_BATCHES))
+
+
+def ragged_rows(ragged: tf.RaggedTensor, rows: np.ndarray) -> tf.RaggedTensor:
+    batch = tf.gather(ragged, rows)
+    return tf.cast(batch, "float32") if batch.dtype == tf.float64 else batch

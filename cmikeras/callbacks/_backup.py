@@ -1,12 +1,12 @@
 """A backup that survives a kill at any moment, on any number of workers."""
 
-import os
 from pathlib import Path
-from typing import Any
 
 import keras
 
 from cmikeras._core.files import atomic_path
+from cmikeras._core.types import FilePath
+from cmikeras.models._training import compat
 
 
 def is_chief(model: keras.Model) -> bool:
@@ -26,23 +26,22 @@ class Backup(keras.callbacks.BackupAndRestore):
         delete_checkpoint: Whether to remove the backup when training has finished.
     """
 
-    def __init__(
-        self, backup_dir: str | os.PathLike[str], *, delete_checkpoint: bool = True
-    ) -> None:
+    def __init__(self, backup_dir: FilePath, *, delete_checkpoint: bool = True) -> None:
         super().__init__(str(backup_dir), delete_checkpoint=delete_checkpoint)
 
     def _backups(self) -> list[Path]:
         return sorted(Path(self.backup_dir).glob("epoch-*.weights.h5"))
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
         if backups := self._backups():
             self.model.load_weights(backups[-1])
-            self.model._initial_epoch = int(backups[-1].name.split(".")[0].removeprefix("epoch-"))
+            epoch = int(backups[-1].name.split(".")[0].removeprefix("epoch-"))
+            compat.resume_at(self.model, epoch)
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: dict[str, float] | None = None) -> None:
         pass
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: dict[str, float] | None = None) -> None:
         if is_chief(self.model):
             path = Path(self.backup_dir) / f"epoch-{epoch + 1:08}.weights.h5"
             with atomic_path(path) as temporary:
@@ -50,7 +49,7 @@ class Backup(keras.callbacks.BackupAndRestore):
             for earlier in self._backups()[:-1]:
                 earlier.unlink()
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: dict[str, float] | None = None) -> None:
         if self.delete_checkpoint and is_chief(self.model):
             for backup in self._backups():
                 backup.unlink()

@@ -1,8 +1,9 @@
-"""Layers that fit into any Keras model: concept erasers and the conditional shuffle."""
+"""Layers that fit into any Keras model: the CMI penalty, concept erasers and the conditional shuffle."""
 
+from cmikeras.layers._cmi_penalty import CMIPenalty
 from cmikeras.layers._inlp import INLP
 from cmikeras.layers._leace import LEACE
 from cmikeras.layers._rlace import RLACE
 from cmikeras.layers._shuffle import ConditionalShuffle
 
-__all__ = ["INLP", "LEACE", "RLACE", "ConditionalShuffle"]
+__all__ = ["INLP", "LEACE", "RLACE", "CMIPenalty", "ConditionalShuffle"]

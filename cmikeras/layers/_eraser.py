@@ -7,6 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from cmikeras._core.devices import exact_product
+from cmikeras._core.types import ArrayLike, Shape, Tensor
 from cmikeras.layers._batches import Batch, read_batches
 
 
@@ -28,7 +30,7 @@ class Eraser(keras.layers.Layer):
         """How many directions the weights hold, for inputs of this width."""
         raise NotImplementedError
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Shape) -> None:
         if not len(input_shape) or input_shape[-1] is None:
             raise ValueError(
                 f"The last axis of the input to `{type(self).__name__}` must have a known width. "
@@ -46,12 +48,12 @@ class Eraser(keras.layers.Layer):
             name=name, shape=shape, initializer="zeros", trainable=False, autocast=False
         )
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         x = ops.cast(inputs, self.compute_dtype)
-        amounts = ops.tensordot(ops.subtract(x, self._center), self._read, axes=1)
-        return x - ops.tensordot(amounts, self._write, axes=1)
+        amounts = exact_product(ops.subtract(x, self._center), self._read)
+        return x - exact_product(amounts, self._write)
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
     @property
@@ -62,7 +64,9 @@ class Eraser(keras.layers.Layer):
         read, write = ops.convert_to_numpy(self._read), ops.convert_to_numpy(self._write)
         return np.eye(len(read), dtype=read.dtype) - read @ write
 
-    def _batches(self, x: Any, concept: Any, given: Any, steps: int | None) -> Iterator[Batch]:
+    def _batches(
+        self, x: ArrayLike, concept: ArrayLike, given: ArrayLike, steps: int | None
+    ) -> Iterator[Batch]:
         for batch in read_batches(x, concept, given, steps):
             width = batch.x.shape[1]
             self._room(width)  # A rank that is too high fails before the work is done.

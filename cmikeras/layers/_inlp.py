@@ -5,7 +5,7 @@ import numpy as np
 
 from cmikeras._core.linalg import leading_directions
 from cmikeras.layers._orthogonal import OrthogonalEraser
-from cmikeras.layers._problem import Probe, Problem
+from cmikeras.layers._probed_rows import Probe, ProbedRows
 
 
 @keras.saving.register_keras_serializable(package="cmikeras")
@@ -30,16 +30,16 @@ class INLP(OrthogonalEraser):
     (True, 2)
     """
 
-    def _search(self, problem: Problem) -> tuple[np.ndarray, Probe, int]:
-        directions = np.zeros((problem.rows.x.shape[1], 0))
+    def _search(self, probed: ProbedRows) -> tuple[np.ndarray, Probe, int]:
+        directions = np.zeros((probed.rows.x.shape[1], 0))
         steps = 0
         while True:
-            probe = problem.probe(directions, seed=self.seed)
+            probe = probed.probe(directions, seed=self.seed)
             left = self.rank - directions.shape[1]
             # The weights of a softmax sum to zero over the classes, up to rounding.
-            most = probe.weights.shape[1] - problem.categorical
+            most = probe.weights.shape[1] - probed.categorical
             new = leading_directions(probe.weights)[:, : min(left, max(most, 1))]
             if not new.size:
                 return directions, probe, steps
-            directions = np.hstack([directions, problem.normal_to(new)])
+            directions = np.hstack([directions, probed.normal_to(new)])
             steps += 1

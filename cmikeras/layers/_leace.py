@@ -3,9 +3,11 @@
 from typing import Any
 
 import keras
+import numpy as np
 
 from cmikeras._core.checks import check_integer
-from cmikeras._core.linalg import Moments, leading_directions, whitening
+from cmikeras._core.linalg import Moments, leading_directions, shrunk, whitening, within_variance
+from cmikeras._core.types import ArrayLike, Config
 from cmikeras.layers._design import Design
 from cmikeras.layers._eraser import Eraser
 
@@ -21,10 +23,12 @@ class LEACE(Eraser):
     memory does not grow with the rows. The layer is the identity until then.
 
     Args:
+        shrinkage: Pull the covariance toward a sphere, and never let the projection add variance.
+            Without it, a feature that barely varied in `adapt` can blow new rows up. The concept
+            is erased exactly either way.
         max_rank: How many directions the weights have room for. By default 32, or more if
             `adapt` needs more before the layer is built.
 
-    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> concept = rng.integers(3, size=600)
     >>> x = rng.normal(size=(600, 5)) + 3 * np.eye(5)[concept]
@@ -35,15 +39,23 @@ class LEACE(Eraser):
     True
     """
 
-    def __init__(self, *, max_rank: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, *, shrinkage: bool = True, max_rank: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
+        self.shrinkage = bool(shrinkage)
         self.max_rank = None if max_rank is None else check_integer("max_rank", max_rank)
 
     def _room(self, width: int) -> int:
         return min(width, self.max_rank or _DEFAULT_ROOM)
 
     def adapt(
-        self, x: Any, concept: Any = None, given: Any = None, *, steps: int | None = None
+        self,
+        x: ArrayLike,
+        concept: ArrayLike = None,
+        given: ArrayLike = None,
+        *,
+        steps: int | None = None,
     ) -> None:
         """Find the projection, in one pass. It replaces any earlier one.
 
@@ -72,7 +84,15 @@ class LEACE(Eraser):
                     f"that needs {rank}. Make the layer with `LEACE(max_rank={rank})`."
                 )
             self.max_rank = rank
-        self._store(moments.mean, read, read.T @ covariance)
+        write = read.T @ covariance  # It spans the features' covariance with the concept.
+        if self.shrinkage and rank:
+            read = np.linalg.solve(shrunk(covariance, moments.rows), write.T)
+            read = within_variance(read @ np.linalg.inv(write @ read), write, covariance)
+        self._store(moments.mean, read, write)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "max_rank": self.max_rank}
+    def get_config(self) -> Config:
+        return {**super().get_config(), "shrinkage": self.shrinkage, "max_rank": self.max_rank}
+
+    @classmethod
+    def from_config(cls, config: Config) -> "LEACE":
+        return super().from_config({"shrinkage": False, **config})  # As files of 0.2.0 had it.

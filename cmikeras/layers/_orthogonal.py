@@ -9,7 +9,7 @@ from keras import ops
 from cmikeras._core.checks import check_integer, check_number
 from cmikeras.layers._batches import Batch
 from cmikeras.layers._eraser import Eraser
-from cmikeras.layers._problem import Probe, Problem
+from cmikeras.layers._probed_rows import Probe, ProbedRows
 
 
 class Report(NamedTuple):
@@ -68,13 +68,15 @@ class OrthogonalEraser(Eraser):
         `validation_data` is arrays `(x, concept)` or `(x, concept, given)` to score the probe on.
         Without it, the probe is scored on the rows that it was fitted to.
         """
-        problem = Problem(self._batches(x, concept, given, steps), self._held_out(validation_data))
-        directions, probe, rounds = self._search(problem)
-        basis = problem.to_features(directions, self.rank)
+        probed = ProbedRows(
+            self._batches(x, concept, given, steps), self._held_out(validation_data)
+        )
+        directions, probe, rounds = self._search(probed)
+        basis = probed.to_features(directions, self.rank)
         report = Report(probe.score, probe.chance, probe.at_chance(self.tolerance), rounds)
         if not report.converged:
             # Before storing, since a filter may turn the warning into an error.
-            self._warn(report, needed=problem.concept_span().shape[1])
+            self._warn(report, needed=probed.concept_span().shape[1])
         self._store(np.zeros(len(basis)), basis, basis.T)
         self._report.assign(np.array([*report, 1], self.dtype))
 
@@ -88,7 +90,7 @@ class OrthogonalEraser(Eraser):
             )
         return self._batches(data[0], data[1], data[2] if len(data) == 3 else None, None)
 
-    def _search(self, problem: Problem) -> tuple[np.ndarray, Probe, int]:
+    def _search(self, probed: ProbedRows) -> tuple[np.ndarray, Probe, int]:
         """At most `rank` standardised directions, their probe, and the steps taken."""
         raise NotImplementedError
 

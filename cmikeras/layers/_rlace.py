@@ -11,7 +11,7 @@ from cmikeras._core.checks import check_choice, check_integer
 from cmikeras._core.linalg import orthonormal
 from cmikeras.layers._game import play
 from cmikeras.layers._orthogonal import OrthogonalEraser, Report
-from cmikeras.layers._problem import Probe, Problem
+from cmikeras.layers._probed_rows import Probe, ProbedRows
 
 _PROBE_EVERY = 25
 _PATIENCE = 4  # Probes in a row that find no progress.
@@ -65,38 +65,38 @@ class RLACE(OrthogonalEraser):
         self.start = start
         self.max_steps = check_integer("max_steps", max_steps, minimum=0)
 
-    def _search(self, problem: Problem) -> tuple[np.ndarray, Probe, int]:
+    def _search(self, probed: ProbedRows) -> tuple[np.ndarray, Probe, int]:
         if self.start == "closed_form":
-            span = problem.concept_span()
+            span = probed.concept_span()
             if span.shape[1] <= self.rank:
                 # Nothing here is cubic in the width, or needs a product of `x` with itself.
-                probe = problem.probe(span, whiten=False)
+                probe = probed.probe(span, whiten=False)
                 if probe.at_chance(self.tolerance):
                     return span, probe, 0
-        start = self._start(problem)
-        best = problem.from_white(start)
-        best_probe = problem.probe(best)
-        _, given, target = problem.rows
-        rounds = play(problem.white_x, given, target, problem.categorical, start)
+        start = self._start(probed)
+        best = probed.from_white(start)
+        best_probe = probed.probe(best)
+        _, given, target = probed.rows
+        rounds = play(probed.white_x, given, target, probed.categorical, start)
         steps, stalls, lowest = 0, 0, best_probe.gain
         while steps < self.max_steps and stalls < _PATIENCE:
             if best_probe.at_chance(self.tolerance):
                 break
             stretch = min(_PROBE_EVERY, self.max_steps - steps)
             steps += stretch
-            directions = problem.from_white(next(itertools.islice(rounds, stretch - 1, None)))
-            probe = problem.probe(directions)
+            directions = probed.from_white(next(itertools.islice(rounds, stretch - 1, None)))
+            probe = probed.probe(directions)
             stalls = 0 if probe.gain < _PROGRESS * lowest else stalls + 1
             lowest = min(lowest, probe.gain)
             if probe.weaker_than(best_probe):
                 best, best_probe = directions, probe
         return best, best_probe, steps
 
-    def _start(self, problem: Problem) -> np.ndarray:
-        width = problem.white.shape[1]
+    def _start(self, probed: ProbedRows) -> np.ndarray:
+        width = probed.white.shape[1]
         columns = np.random.default_rng(self.seed).normal(size=(width, self.rank))
         if self.start == "closed_form":
-            columns = np.hstack([problem.strongest_directions(), columns])
+            columns = np.hstack([probed.strongest_directions(), columns])
         return orthonormal(columns[:, : self.rank])
 
     def _warn(self, report: Report, needed: int) -> None:

@@ -1,8 +1,8 @@
 """Warnings about training that runs, but will not give what was asked for."""
 
 import warnings
-from typing import Any
 
+import keras
 import numpy as np
 
 from cmikeras import penalties
@@ -16,7 +16,7 @@ def _warn(message: str) -> None:
     warnings.warn(message, UserWarning, stacklevel=3)
 
 
-def on_labels(model: Any, batch: Labels, seen: Labels) -> None:
+def on_labels(model: keras.Model, batch: Labels, seen: Labels) -> None:
     classes = class_counts(model.attributes)
     for name in model.attributes:
         if not is_labelled(seen[name]).any():
@@ -45,25 +45,24 @@ def on_labels(model: Any, batch: Labels, seen: Labels) -> None:
             )
 
 
-def on_outcome(model: Any, means: dict[str, float]) -> None:
+def on_outcome(model: keras.Model, means: dict[str, float]) -> None:
     """`means` are those of the last epoch."""
-    if model._steps_done() < _TOO_EARLY:
-        return
     collapsed = [
         name
         for name in model.attributes
         if means[f"_error_{name}"] > _NEAR_CHANCE * means[f"_chance_{name}"] > 0
     ]
-    penalised = model.penalty is not None and model.penalty._started()
-    if collapsed:
+    penalised = model.penalty is not None and model.penalty._progress() > 0
+    if collapsed and model._steps_done() >= _TOO_EARLY:
         remedy = (
             "The adversary may be too strong: lower `penalty_weight` or the learning rates."
             if penalised
             else "Check the labels, scale the inputs to about 1, or change the learning rate."
         )
         _warn(f"Training collapsed: {collapsed} ended at chance on the training data. {remedy}")
-    elif model.penalty is not None and not penalised:
+    elif not model.warmed_up:
+        state = "it has only part of its strength" if penalised else "this is a plain classifier"
         _warn(
-            "The penalty is still in its warm-up, so this is a plain classifier so far. Train for "
-            "longer, or shorten the penalty's `warmup_steps`."
+            f"The penalty is still in its warm-up, so {state} so far. Train for "
+            "longer, or shorten the penalty's `warmup_steps` and `ramp_steps`."
         )

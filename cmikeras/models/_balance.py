@@ -1,7 +1,6 @@
 """Group weights, logit adjustment and GroupDRO, from running counts of the label combinations."""
 
 import math
-from typing import Any
 
 import keras
 import numpy as np
@@ -65,7 +64,7 @@ class Balance(keras.layers.Layer):
             shifts[name] = ops.take(log_counts, rivals, axis=0) * complete[:, None]
         return shifts
 
-    def row_weights(self, labels: dict[str, Tensor], row_losses: Tensor) -> Any:
+    def row_weights(self, labels: dict[str, Tensor], row_losses: Tensor) -> Tensor:
         """Count the batch, and return a weight for each row. Weights average 1 over the data."""
         group, complete = self._group(labels)
         in_batch = self._per_group(complete, group)

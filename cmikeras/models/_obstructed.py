@@ -10,29 +10,38 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._core.attributes import Labels, class_counts, is_labelled, layer_name
+from cmikeras._core.attributes import CONTINUOUS, Labels, class_counts, is_labelled, layer_name
 from cmikeras._core.checks import check_choice, check_integer, check_number
-from cmikeras._core.types import Tensor
+from cmikeras._core.label_tensors import Tensors
+from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split, split_widths
+from cmikeras._core.shuffling import add_counter
+from cmikeras._core.types import ArrayLike, Config, FilePath, Inputs, Tensor
 from cmikeras.layers import INLP, LEACE, RLACE
 from cmikeras.layers._batches import read_batches
 from cmikeras.layers._eraser import Eraser
-from cmikeras.layers._problem import Problem
+from cmikeras.layers._probed_rows import ProbedRows
 from cmikeras.layers._rlace import LeakWarning
 from cmikeras.models._balance import Balance
-from cmikeras.models._base import Losses, MultiOptimizerModel, adam
-from cmikeras.models._feeds import ArrayFeed, for_keras
-from cmikeras.models._latent import check_subspace_dims, split, split_widths
+from cmikeras.models._heads import HeadLosses, head_log_keys
 from cmikeras.models._obstructed_leakage import alike, label_columns, leakage, similarity
-from cmikeras.models._tally import Sums, mean
+from cmikeras.models._training.base import Batch, Logged, Losses
+from cmikeras.models._training.feeds import ArrayFeed, for_keras
+from cmikeras.models._training.fitting import AttributeModel
+from cmikeras.models._training.optimizer import Optimizer, adam
+from cmikeras.models._training.outputs import ByOutput, Kinds, Scored
+from cmikeras.models._training.weights import by_output, without_weightless
 
+_RECONSTRUCTION = "reconstruction"
+_LEARNING_RATE = 3e-3
 _ERASERS = {"rlace": RLACE, "leace": LEACE, "inlp": INLP}
 _ERASE_ROWS = 10_000
 _WARM_UP_STEPS = 300  # The penalty waits for the heads to claim their subspaces.
 _BATCH_SIZE = 256
+_Targets = dict[str, tuple[Tensor, Tensor]]  # What `label_columns` gives for each attribute.
 
 
 @keras.saving.register_keras_serializable(package="cmikeras")
-class ObstructedAutoencoder(MultiOptimizerModel):
+class ObstructedAutoencoder(AttributeModel):
     """An autoencoder whose latent has one subspace for each attribute.
 
     The defaults are the paper's alternation: train on the mean squared error, then adapt each
@@ -66,6 +75,8 @@ class ObstructedAutoencoder(MultiOptimizerModel):
     (256, 8)
     """
 
+    _main_output = _RECONSTRUCTION
+
     def __init__(
         self,
         encoder: keras.Model,
@@ -78,7 +89,7 @@ class ObstructedAutoencoder(MultiOptimizerModel):
         head_weight: float = 0.0,
         penalty_weight: float = 0.0,
         balance: str | None = None,
-        subspace_dims: Any = None,
+        subspace_dims: SubspaceDims = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -120,19 +131,19 @@ class ObstructedAutoencoder(MultiOptimizerModel):
                 self.heads.append(
                     keras.layers.Dense(outputs, kernel_initializer=start, dtype="float32")
                 )
-                keys += [f"{name}_loss", *([f"{name}_accuracy"] if name in self._classes else [])]
         # Saved, so that the alternation keeps its rhythm over several calls of `fit`.
-        self._epochs = self.add_weight(
-            name="epochs", shape=(), dtype="int32", initializer="zeros", trainable=False
-        )
-        self._finish_init(keys)
+        self._epochs = add_counter(self, "epochs")
+        self._finish_init(keys + (head_log_keys(self.attributes) if head_weight else []))
 
-    def build(self, input_shape: Any) -> None:
-        if self.built:
-            return
-        x = self._symbolic_input(input_shape)
+    @property
+    def warmed_up(self) -> bool:
+        """Whether the erasers have been adapted and the penalty has reached its full strength."""
+        erased = not self.erasers or int(ops.convert_to_numpy(self._epochs)) >= self.erase_every
+        return erased and (not self.penalty_weight or self._steps_done() >= _WARM_UP_STEPS)
+
+    def _build_parts(self, x: Inputs) -> None:
         latent = self.encoder(x)
-        self.subspace_dims = split_widths(latent, self.subspace_dims, self.attributes)
+        self.subspace_dims = split_widths(latent.shape, self.subspace_dims, self.attributes)
         output = self.decoder(latent)
         shapes = [getattr(tensor, "shape", tensor) for tensor in (x, output)]
         if not isinstance(x, keras.KerasTensor) or shapes[0][1:] != shapes[1][1:]:
@@ -155,9 +166,12 @@ class ObstructedAutoencoder(MultiOptimizerModel):
 
     def compile(
         self,
-        optimizer: Any = None,
+        optimizer: Optimizer | str | None = None,
+        loss: ByOutput = None,
+        loss_weights: ByOutput = None,
+        metrics: ByOutput = None,
         *,
-        learning_rate: float = 3e-3,
+        learning_rate: float = _LEARNING_RATE,
         decay_steps: int | None = None,
         **options: Any,
     ) -> None:
@@ -165,13 +179,22 @@ class ObstructedAutoencoder(MultiOptimizerModel):
 
         Args:
             optimizer: Moves the encoder, the decoder and the heads.
+            loss: Of the reconstruction, in place of the squared error. Like `loss_weights` and
+                `metrics`, it may be a dict by "reconstruction" and, with heads, by attribute.
             learning_rate: The rate of the default Adam.
             decay_steps: If given, that rate falls to zero on a cosine over this many steps.
-            **options: `jit_compile`, `steps_per_execution`, `run_eagerly`, as for `SubspaceModel`.
+            **options: As for `SubspaceModel`.
         """
-        self._compile({"optimizer": optimizer or adam(learning_rate, decay_steps)}, **options)
+        if optimizer is not None and (decay_steps or learning_rate != _LEARNING_RATE):
+            warnings.warn(
+                "`learning_rate` and `decay_steps` are for the default optimizer, and have no "
+                "effect beside `optimizer`. Set the rate on that optimizer instead.",
+                stacklevel=2,
+            )
+        optimizers = {"optimizer": optimizer or adam(learning_rate, decay_steps)}
+        self._compile(optimizers, loss=loss, loss_weights=loss_weights, metrics=metrics, **options)
 
-    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+    def fit(self, x: Inputs = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """Train as `SubspaceModel.fit` does, and adapt the erasers between epochs."""
         if self.erasers and inspect.isgenerator(x):
             raise TypeError(
@@ -180,20 +203,33 @@ class ObstructedAutoencoder(MultiOptimizerModel):
             )
         return super().fit(x, *args, **kwargs)
 
-    def call(self, x: Any, training: bool | None = None) -> Tensor:
-        subspaces = self._subspaces(self.encoder(x, training=training))
+    def call(self, x: Inputs, training: bool | None = None) -> Tensor:
+        subspaces = self._subspaces(self._encode(x, training))
         return self.decoder(ops.concatenate(subspaces, axis=1), training=training)
 
-    def encode(self, x: Any, *, batch_size: int | None = None) -> dict[str, np.ndarray]:
+    def compute_loss(
+        self,
+        x: Inputs = None,
+        y: Inputs = None,
+        y_pred: Inputs = None,
+        sample_weight: Inputs = None,
+        training: bool = True,
+    ) -> Tensor:
+        """The reconstruction's loss with the regularisers. Training adds heads and penalty."""
+        weights = by_output(sample_weight, self._output_kinds())
+        return self._reconstruction_loss(self._errors(x, y_pred, weights))
+
+    def encode(self, x: Inputs, *, batch_size: int | None = None) -> dict[str, np.ndarray]:
         """Return each attribute's subspace `(rows, width)`, after its eraser."""
-        data = self._inference_feed(x, batch_size)
+        latent = self._latents(x, batch_size)
         if not self.built:
             raise ValueError("The encoder has no input shape yet. Call `fit` or `build` first.")
-        latent = self.encoder.predict(data, verbose=0)
         subspaces = map(ops.convert_to_numpy, self._subspaces(latent))
         return dict(zip(self.attributes, subspaces, strict=True))
 
-    def decode(self, subspaces: Mapping[str, Any], *, batch_size: int | None = None) -> np.ndarray:
+    def decode(
+        self, subspaces: Mapping[str, ArrayLike], *, batch_size: int | None = None
+    ) -> np.ndarray:
         """Return the inputs that these subspaces describe. They may come from different rows."""
         if not isinstance(subspaces, Mapping):
             raise TypeError(
@@ -212,14 +248,15 @@ class ObstructedAutoencoder(MultiOptimizerModel):
         data = for_keras(ArrayFeed(latent, None, batch_size or _BATCH_SIZE))
         return self.decoder.predict(data, verbose=0)
 
-    def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+    def export(self, filepath: FilePath, *args: Any, **kwargs: Any) -> Any:
         """Export the reconstruction, by default as a SavedModel. See `keras.Model.export`."""
         if not self.built:
             raise ValueError("The encoder has no input shape yet. Call `fit` or `build` first.")
-        x = self._symbolic_input(self.get_build_config()["input_shape"])
-        return keras.Model(x, self.call(x)).export(filepath, *args, **kwargs)
+        x = self._symbolic_input(self._input_shape())
+        output = self(x) if self._overrides("call") else self.call(x)
+        return keras.Model(x, output).export(filepath, *args, **kwargs)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         serialize = keras.saving.serialize_keras_object
         plain = "name", "trainable", "erase_every", "conditional", "head_weight", "penalty_weight"
         return {
@@ -233,7 +270,7 @@ class ObstructedAutoencoder(MultiOptimizerModel):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "ObstructedAutoencoder":
+    def from_config(cls, config: Config) -> "ObstructedAutoencoder":
         parts = "encoder", "decoder", "eraser"
         loaded = {key: keras.saving.deserialize_keras_object(config[key]) for key in parts}
         return cls(**{**config, **loaded, "attributes": dict(config["attributes"])})
@@ -243,53 +280,78 @@ class ObstructedAutoencoder(MultiOptimizerModel):
         parts = split(ops.cast(latent, "float32"), self.subspace_dims)
         return [erase(part) for erase, part in zip(self.erasers, parts, strict=False)] or parts
 
-    def _players(self) -> dict[str, list[Any]]:
+    def _output_kinds(self) -> Kinds:
+        return {_RECONSTRUCTION: "raw", **(self.attributes if self.head_weight else {})}
+
+    def _players(self) -> dict[str, list[keras.Variable]]:
         return {"optimizer": self.trainable_variables}
 
-    def _objectives(self, x: Any, labels: dict[str, Tensor], training: bool) -> tuple[Losses, Sums]:
-        subspaces = self._subspaces(self.encoder(x, training=training))
-        output = self.decoder(ops.concatenate(subspaces, axis=1), training=training)
-        squares = ops.square(ops.cast(output, "float32") - ops.cast(x, "float32"))
-        errors = self._gather(ops.mean(squares, axis=tuple(range(1, len(squares.shape)))))
+    def _errors(self, x: Tensor, output: Tensor, weights: Tensors) -> Tensor:
+        """Each row's weighted reconstruction loss."""
+        x, output = ops.cast(x, "float32"), ops.cast(output, "float32")
+        if custom := self._memory.outputs.losses.get(_RECONSTRUCTION):
+            errors = custom(x, output)
+        else:
+            errors = ops.mean(ops.square(output - x), axis=tuple(range(1, len(output.shape))))
+        return self._gather(errors) * weights.get(_RECONSTRUCTION, 1.0)
+
+    def _reconstruction_loss(self, errors: Tensor) -> Tensor:
+        factor = self._memory.outputs.loss_weights.get(_RECONSTRUCTION, 1.0)
+        return factor * ops.mean(errors) + self._regularisation()
+
+    def _objectives(self, batch: Batch, training: bool) -> tuple[Losses, Logged]:
+        latent, output = self._forward(batch.x, training)
+        errors = self._errors(batch.x, output, batch.weights)
         size = ops.cast(ops.shape(errors)[0], "float32")
-        sums = {"reconstruction_loss": (ops.sum(errors), size)}
-        total = ops.mean(errors) + self._regularisation(self.encoder, self.decoder)
+        sums, scored = {"reconstruction_loss": (ops.sum(errors), size)}, {}
+        if self._memory.outputs.measures(_RECONSTRUCTION):
+            pair = self._gather(batch.x), self._gather(output)
+            scored[_RECONSTRUCTION] = Scored(*pair, ops.ones_like(errors))
+        if self._overrides("compute_loss"):
+            total = self._users_loss(batch, output, batch.weights, training)
+        else:
+            total = self._reconstruction_loss(errors)
         if self.head_weight or self.penalty_weight:
-            codes = dict(zip(self.attributes, map(self._gather, subspaces), strict=True))
-            targets = {n: label_columns(labels[n], self._classes.get(n)) for n in self.attributes}
+            codes = dict(
+                zip(self.attributes, map(self._gather, self._subspaces(latent)), strict=True)
+            )
+            rows = batch.weights.get(_RECONSTRUCTION)
+            taught = without_weightless(without_weightless(batch.labels, rows), batch.weights)
+            targets = {n: label_columns(taught[n], self._classes.get(n)) for n in self.attributes}
         if self.head_weight:
-            weights = 1.0
+            heads, weights = self._head_losses(codes, batch.labels, targets), batch.weights
             if training and self._balancer is not None:
-                weights = self._balancer.row_weights(labels, errors)
-            for name, head in zip(self.attributes, self.heads, strict=True):
-                loss = self._head_loss(name, head(codes[name]), *targets[name], sums)
-                total += self.head_weight * mean(ops.sum(weights * loss), ops.sum(targets[name][1]))
+                balance = self._balancer.row_weights(taught, errors)
+                weights = {name: balance * weights.get(name, 1.0) for name in self.attributes}
+            total += self.head_weight * ops.sum(heads.means(weights))
+            sums, scored = sums | heads.sums(batch.weights), scored | heads.scored
         if self.penalty_weight:
-            penalty = self._penalty(codes, targets)
+            penalty = self._penalty(codes, targets, rows)
             ramp = ops.minimum(ops.cast(self._step, "float32") / _WARM_UP_STEPS, 1.0)
             total += self.penalty_weight * (ramp if training else 1.0) * penalty
             sums["penalty"] = penalty * size, size
-        return {"optimizer": total}, {"loss": (total * size, size), **sums}
+        return {"optimizer": total}, Logged({"loss": (total * size, size), **sums}, scored, output)
 
-    def _head_loss(
-        self, name: str, output: Tensor, columns: Tensor, known: Tensor, sums: Sums
-    ) -> Tensor:
-        """The loss of each row, 0 without a label. Adds the head's logs to `sums`."""
-        if name in self._classes:
-            loss = -ops.sum(ops.log_softmax(output) * columns, axis=1)
-            guesses = label_columns(ops.argmax(output, axis=1), self._classes[name])[0]
-            sums[f"{name}_accuracy"] = ops.sum(guesses * columns), ops.sum(known)
-        else:
-            loss = ops.square(output - columns)[:, 0] * known
-        sums[f"{name}_loss"] = ops.sum(loss), ops.sum(known)
-        return loss
+    def _head_losses(self, codes: Tensors, labels: Tensors, targets: _Targets) -> HeadLosses:
+        """A continuous attribute is predicted in standard deviations of the batch."""
+        labels, outputs = dict(labels), {}
+        for (name, kind), head in zip(self.attributes.items(), self.heads, strict=True):
+            outputs[name] = head(codes[name])
+            if kind == CONTINUOUS:
+                columns, known = targets[name]
+                labels[name] = ops.where(known > 0, columns[:, 0], np.float32("nan"))
+                outputs[name] = outputs[name][:, 0]
+        return HeadLosses(self.attributes, self._memory.outputs, labels, outputs)
 
-    def _penalty(self, codes: dict[str, Tensor], targets: dict[str, Any]) -> Tensor:
+    def _penalty(self, codes: Tensors, targets: _Targets, weights: Tensor | None) -> Tensor:
         """The sum over subspaces of their mean leakage of the other attributes."""
         total = 0.0
         for name, code in codes.items():
             columns, known = targets[name]
-            kernel, pairs = similarity(code), alike(columns, known, self._classes.get(name))
+            kernel, pairs = (
+                similarity(code, weights),
+                alike(columns, known, self._classes.get(name)),
+            )
             total += sum(leakage(kernel, pairs, *targets[n]) for n in targets if n != name)
         return total / (len(codes) - 1)
 
@@ -308,14 +370,22 @@ class ObstructedAutoencoder(MultiOptimizerModel):
         for name in self.attributes if self.erasers else ():
             blank = np.zeros((len(seen[name]), 1))
             try:
-                Problem(read_batches(blank, *self._erased(name, seen), None))
+                ProbedRows(read_batches(blank, *self._erased(name, seen), None))
             except ValueError as error:
                 raise ValueError(
                     f"`labels` cannot adapt the eraser of '{name}', whose concept is the other "
                     f"attributes. {error}"
                 ) from error
 
-    def _after_epoch(self, epoch: int, sample: Callable[[int], tuple[Any, Labels]]) -> None:
+    def _before_batch(self, labels: Labels) -> None:
+        if self.erasers and self._steps_done() == 0:
+            warnings.warn(
+                "The erasers are adapted between the epochs of `fit`, and never by "
+                "`train_on_batch`. Call `fit`, or each of `model.erasers`' `adapt` yourself.",
+                stacklevel=3,
+            )
+
+    def _after_epoch(self, epoch: int, sample: Callable[[int], tuple[Inputs, Labels]]) -> None:
         done = int(ops.convert_to_numpy(self._epochs)) + 1
         self._epochs.assign(done)
         if not self.erasers or done % self.erase_every:
@@ -323,7 +393,7 @@ class ObstructedAutoencoder(MultiOptimizerModel):
         x, labels = sample(_ERASE_ROWS)
         # Plain calls, since `predict` would share the rows out among workers that each need all.
         batches = (x[start : start + _BATCH_SIZE] for start in range(0, len(x), _BATCH_SIZE))
-        codes = [ops.cast(self.encoder(rows, training=False), "float32") for rows in batches]
+        codes = [ops.cast(self._latent(rows), "float32") for rows in batches]
         assert self.subspace_dims is not None
         parts = split(np.concatenate(list(map(ops.convert_to_numpy, codes))), self.subspace_dims)
         with warnings.catch_warnings(action="ignore", category=LeakWarning):  # Said once, below.

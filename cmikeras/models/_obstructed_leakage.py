@@ -1,8 +1,8 @@
 """A kernel measure of what a subspace reveals about a label, beyond its own (conditional HSIC)."""
 
-import numpy as np
 from keras import ops
 
+from cmikeras._core.label_tensors import known_rows, one_hot
 from cmikeras._core.types import Tensor
 
 _RIDGE = 1e-4
@@ -12,9 +12,9 @@ _NEAR = 0.25  # Values of a continuous label count as alike within this many dev
 def label_columns(label: Tensor, classes: int | None) -> tuple[Tensor, Tensor]:
     """One-hot classes or values standardised over the batch, and 1.0 for each labelled row."""
     if classes:
-        columns = ops.cast(label[:, None] == np.arange(classes, dtype="int32"), "float32")
+        columns = one_hot(label, classes)
         return columns, ops.sum(columns, axis=1)
-    known = 1.0 - ops.cast(ops.isnan(label), "float32")
+    known = known_rows(label, None)
     values, count = ops.where(known > 0, label, 0.0), ops.maximum(ops.sum(known), 1.0)
     values = (values - ops.sum(values) / count) * known
     return values[:, None] * ops.rsqrt(ops.sum(ops.square(values)) / count + 1e-30), known
@@ -28,14 +28,17 @@ def alike(columns: Tensor, known: Tensor, classes: int | None) -> Tensor:
     return ops.exp(-ops.square(distance)) * known * known[:, None]
 
 
-def similarity(subspace: Tensor) -> Tensor:
+def similarity(subspace: Tensor, weights: Tensor | None = None) -> Tensor:
     """A linear kernel plus Gaussian ones of three widths, between each two rows.
 
-    The subspace is whitened first, so that shrinking a direction hides nothing.
+    The subspace is whitened first, so that shrinking a direction hides nothing. Rows whose
+    `weights` are zero play no part in that.
     """
     width = subspace.shape[1]
-    centred = subspace - ops.mean(subspace, axis=0)
-    covariance = ops.transpose(centred) @ centred / ops.cast(ops.shape(centred)[0], "float32")
+    present = ops.ones_like(subspace[:, :1]) if weights is None else ops.sign(weights)[:, None]
+    count = ops.maximum(ops.sum(present), 1.0)
+    centred = (subspace - ops.sum(subspace * present, axis=0) / count) * present
+    covariance = ops.transpose(centred) @ centred / count
     ridge = _RIDGE * ops.trace(covariance) / width + 1e-12
     inverse = ops.inv(covariance + ridge * ops.eye(width, dtype="float32"))
     scaled = centred @ inverse / width

@@ -8,16 +8,27 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._core.attributes import Labels, check_labels, class_counts, is_labelled, layer_name
+from cmikeras._core.attributes import (
+    Labels,
+    check_labels,
+    check_names,
+    class_counts,
+    is_labelled,
+    layer_name,
+)
 from cmikeras._core.checks import check_choice, check_integer, check_number
-from cmikeras._core.types import Tensor
+from cmikeras._core.label_tensors import Tensors, read_labels
+from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split, split_widths
+from cmikeras._core.types import Config, FilePath, Inputs, Tensor
 from cmikeras.models import _advice
 from cmikeras.models._balance import METHODS, Balance
-from cmikeras.models._base import Losses, MultiOptimizerModel, adam
-from cmikeras.models._latent import check_subspace_dims, split, split_widths
-from cmikeras.models._optimizer import SteadyAdam
+from cmikeras.models._heads import HeadLosses, head_log_keys
 from cmikeras.models._refit import balanced_head
-from cmikeras.models._tally import Sums, mean
+from cmikeras.models._training.base import Batch, Logged, Losses
+from cmikeras.models._training.fitting import AttributeModel
+from cmikeras.models._training.optimizer import Optimizer, SteadyAdam, adam
+from cmikeras.models._training.outputs import ByOutput
+from cmikeras.models._training.weights import by_output, without_weightless
 from cmikeras.penalties._information import BY_NAME
 from cmikeras.penalties._penalty import Penalty
 
@@ -25,7 +36,7 @@ _PENALTY_KEYS = ("penalty", "adversary_loss", "adversary_accuracy")
 
 
 @keras.saving.register_keras_serializable(package="cmikeras")
-class SubspaceModel(MultiOptimizerModel):
+class SubspaceModel(AttributeModel):
     """Predict each attribute from its own part of an encoder's output.
 
     The loss is the mean over attributes of the cross-entropy (or, for a continuous attribute, the
@@ -59,7 +70,7 @@ class SubspaceModel(MultiOptimizerModel):
         *,
         penalty: str | Penalty | None = "cmi",
         penalty_weight: float = 5.0,
-        subspace_dims: Any = None,
+        subspace_dims: SubspaceDims = None,
         balance: str | None = None,
         head_steps: int = 0,
         seed: int | None = None,
@@ -100,21 +111,21 @@ class SubspaceModel(MultiOptimizerModel):
             trainable=False,
             aggregation="only_first_replica",
         )
-        keys = ["loss", *(_PENALTY_KEYS if self.penalty is not None else ())]
-        for name in self.attributes:
-            keys += [f"{name}_loss", *([f"{name}_accuracy"] if name in self._classes else [])]
         if any(name.startswith("_") for name in self.attributes):
             raise ValueError(
                 f"Attribute names must not start with '_'. Received: {list(self.attributes)}."
             )
-        keys += [f"_{kind}_{name}" for name in self.attributes for kind in ("error", "chance")]
-        self._finish_init(keys)
+        penalty_keys = _PENALTY_KEYS if self.penalty is not None else ()
+        self._finish_init(["loss", *penalty_keys, *head_log_keys(self.attributes)])
 
-    def build(self, input_shape: Any) -> None:
-        if self.built:
-            return
-        latent = self.encoder(self._symbolic_input(input_shape))
-        self.subspace_dims = split_widths(latent, self.subspace_dims, self.attributes)
+    @property
+    def warmed_up(self) -> bool:
+        """Whether the penalty has reached its full strength. True without a penalty."""
+        return self.penalty is None or (self.built and self.penalty._progress() == 1)
+
+    def _build_parts(self, x: Inputs) -> None:
+        shape = keras.tree.map_structure(lambda latent: latent.shape, self.encoder(x))
+        self.subspace_dims = split_widths(shape, self.subspace_dims, self.attributes)
         for head, width in zip(self.heads, self.subspace_dims, strict=True):
             head.build((None, width))
         if self.penalty is not None:
@@ -122,21 +133,25 @@ class SubspaceModel(MultiOptimizerModel):
 
     def compile(
         self,
-        optimizer: Any = None,
+        optimizer: Optimizer | str | None = None,
+        loss: ByOutput = None,
+        loss_weights: ByOutput = None,
+        metrics: ByOutput = None,
         *,
-        head_optimizer: Any = None,
-        adversary_optimizer: Any = None,
+        head_optimizer: Optimizer | str | None = None,
+        adversary_optimizer: Optimizer | str | None = None,
         learning_rate: float = 1e-3,
         decay_steps: int | None = None,
         weight_decay: float = 0.0,
-        jit_compile: bool | str = "auto",
-        steps_per_execution: int | str = "auto",
-        run_eagerly: bool = False,
+        **options: Any,
     ) -> None:
         """Choose the optimizers. No argument is needed.
 
         Args:
             optimizer: Moves the encoder. Learning-rate callbacks act on this one.
+            loss: A Keras loss for all attributes, or a dict of them, in place of the defaults.
+            loss_weights: A dict of factors for the attributes' losses.
+            metrics: A list for all attributes, or a dict of lists. Logged as `<name>_<metric>`.
             head_optimizer: Moves the heads.
             adversary_optimizer: Moves the penalty's adversary.
             learning_rate: The rate of the default Adam optimizers.
@@ -144,15 +159,19 @@ class SubspaceModel(MultiOptimizerModel):
                 Pass the length of the training for the most accurate model.
             weight_decay: Of the default encoder optimizer, as in AdamW. About 0.3 helps where the
                 encoder would learn its rows by heart, which hides dependence from the penalty.
-            jit_compile: "auto" uses XLA, except with several replicas or convolutions on a CPU.
-            steps_per_execution: "auto" runs up to 50 steps a call, so batch callbacks fire once
-                a call. Pass 1 to see every batch.
-            run_eagerly: For debugging.
+            **options: Keras' `weighted_metrics`, `run_eagerly`, `auto_scale_loss`, `jit_compile`
+                ("auto" uses XLA, except with several replicas or convolutions on a CPU) and
+                `steps_per_execution` ("auto" is up to 50, unless a callback watches batches).
         """
+        if self.head_steps and (self._overrides("call") or self._overrides("compute_loss")):
+            raise ValueError(
+                "`head_steps` trains the heads alone, which would pass over a subclass's `call` and "
+                f"`compute_loss`. Received: head_steps={self.head_steps}. Leave it at 0."
+            )
         # Momentum would carry the encoder past the point where the adversary is fooled.
         momentum = 0.9 if self.penalty is None else 0.0
-        shrink = check_number("weight_decay", weight_decay)
-        if shrink and optimizer is not None:
+        decay = check_number("weight_decay", weight_decay)
+        if decay and optimizer is not None:
             raise ValueError(
                 "`weight_decay` is for the default optimizer. Received: `optimizer` too. "
                 "Set the decay on that optimizer instead."
@@ -160,56 +179,62 @@ class SubspaceModel(MultiOptimizerModel):
         steady = functools.partial(adam, decay_steps=decay_steps, kind=SteadyAdam)
         optimizers = {
             "optimizer": optimizer
-            or steady(learning_rate, beta_1=momentum, hurry=True, shrink=shrink),
+            or steady(learning_rate, beta_1=momentum, boost_narrow=True, annealed_decay=decay),
             "head_optimizer": head_optimizer or steady(learning_rate),
             "adversary_optimizer": adversary_optimizer
-            or steady(3 * learning_rate, beta_1=0.5, shrink=0.2),
+            or steady(3 * learning_rate, beta_1=0.5, annealed_decay=0.2),
         }
-        self._compile(
-            optimizers,
-            jit_compile=jit_compile,
-            steps_per_execution=steps_per_execution,
-            run_eagerly=run_eagerly,
-        )
+        self._compile(optimizers, loss=loss, loss_weights=loss_weights, metrics=metrics, **options)
 
-    def call(self, x: Any, training: bool | None = None) -> dict[str, Tensor]:
-        outputs = self._outputs(self.encoder(x, training=training))
-        for index, name in enumerate(self.attributes):
-            if name not in self._classes:
-                outputs[name] = outputs[name][:, 0] * self._units[index, 1] + self._units[index, 0]
-        return outputs
+    def call(self, x: Inputs, training: bool | None = None) -> Tensors:
+        return self._outputs(self._encode(x, training))
 
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
+    def compute_loss(
+        self,
+        x: Inputs = None,
+        y: Inputs = None,
+        y_pred: Inputs = None,
+        sample_weight: Inputs = None,
+        training: bool = True,
+    ) -> Tensor:
+        """The heads' loss with the regularisers. Training adds the penalty to it.
+
+        For a subclass's own, `balance` has already gone into `y_pred` and `sample_weight`.
+        """
+        heads = self._head_losses(read_labels(y, self.attributes)[0], y_pred)
+        weights = by_output(sample_weight, self.attributes)
+        return ops.mean(heads.means(weights)) + self._regularisation()
+
+    def predict(self, x: Inputs, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
         """Return each attribute's logits `(rows, classes)`, or its values `(rows,)`."""
         outputs = super().predict(x, *args, **kwargs)
-        return {name: outputs[name] for name in self.attributes}
+        return {name: outputs[name] for name in (*self.attributes, *outputs)}
 
-    def encode(self, x: Any, *, batch_size: int | None = None) -> dict[str, np.ndarray]:
+    def encode(self, x: Inputs, *, batch_size: int | None = None) -> dict[str, np.ndarray]:
         """Return each attribute's subspace `(rows, width)`."""
-        latent = self.encoder.predict(self._inference_feed(x, batch_size), verbose=0)
-        self.subspace_dims = split_widths(
-            keras.KerasTensor(latent.shape), self.subspace_dims, self.attributes
-        )
-        parts = split(latent.astype("float32"), self.subspace_dims)
-        return dict(zip(self.attributes, parts, strict=True))
+        latent = self._latents(x, batch_size)
+        self.subspace_dims = split_widths(latent.shape, self.subspace_dims, self.attributes)
+        return dict(zip(self.attributes, split(latent, self.subspace_dims), strict=True))
 
     def inference_model(self) -> keras.Model:
         """Return the encoder and heads as a Functional model of stock layers, sharing weights."""
         if not self.built:
             raise ValueError("The encoder has no input shape yet. Call `fit` or `build` first.")
-        inputs = self._symbolic_input(self.get_build_config()["input_shape"])
-        outputs = self._outputs(self.encoder(inputs))
+        inputs = self._symbolic_input(self._input_shape())
+        if self._overrides("call"):  # Its code comes along.
+            return keras.Model(inputs, self(inputs), name="inference")
+        outputs = self._head_outputs(self.encoder(inputs))
         for name, (centre, spread) in zip(self.attributes, self._units.numpy(), strict=True):
             if name not in self._classes:
                 rescale = keras.layers.Rescaling(float(spread), float(centre), dtype="float32")
                 outputs[name] = rescale(outputs[name])[:, 0]
         return keras.Model(inputs, outputs, name="inference")
 
-    def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+    def export(self, filepath: FilePath, *args: Any, **kwargs: Any) -> Any:
         """Export `inference_model()`, by default as a SavedModel. See `keras.Model.export`."""
         return self.inference_model().export(filepath, *args, **kwargs)
 
-    def refit_heads(self, x: Any, labels: Any, *, regularisation: float = 1.0) -> None:
+    def refit_heads(self, x: Inputs, labels: Inputs, *, regularisation: float = 1.0) -> None:
         """Refit the heads with every group weighted alike, and leave the encoder (DFR).
 
         Give it rows that the encoder was not trained on. Rows that lack a class label have no
@@ -229,7 +254,7 @@ class SubspaceModel(MultiOptimizerModel):
         for head, weights in zip(self.heads, fitted, strict=True):
             head.set_weights(weights)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         serialize = keras.saving.serialize_keras_object
         return {
             "name": self.name,
@@ -247,106 +272,113 @@ class SubspaceModel(MultiOptimizerModel):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "SubspaceModel":
+    def from_config(cls, config: Config) -> "SubspaceModel":
         config = {**config, "attributes": dict(config["attributes"])}
         for key in ("encoder", "penalty"):
             config[key] = keras.saving.deserialize_keras_object(config[key])
         return cls(**config)
 
-    def _outputs(self, latent: Tensor) -> dict[str, Tensor]:
+    def _head_outputs(self, latent: Tensor) -> Tensors:
         assert self.subspace_dims is not None
         parts = zip(self.attributes, self.heads, split(latent, self.subspace_dims), strict=True)
         return {name: head(subspace) for name, head, subspace in parts}
 
-    def _players(self) -> dict[str, list[Any]]:
+    def _outputs(self, latent: Tensor) -> Tensors:
+        """Logits, and continuous attributes in their own unit."""
+        outputs = self._head_outputs(latent)
+        for index, name in enumerate(self.attributes):
+            if name not in self._classes:
+                outputs[name] = outputs[name][:, 0] * self._units[index, 1] + self._units[index, 0]
+        return outputs
+
+    def _players(self) -> dict[str, list[keras.Variable]]:
+        heads = [variable for head in self.heads for variable in head.trainable_variables]
+        adversaries = self.penalty.trainable_variables if self.penalty else []
+        taken = {id(variable) for variable in heads + adversaries}
         return {
-            "optimizer": self.encoder.trainable_variables,
-            "head_optimizer": [v for head in self.heads for v in head.trainable_variables],
-            "adversary_optimizer": self.penalty.trainable_variables if self.penalty else [],
+            "optimizer": [v for v in self.trainable_variables if id(v) not in taken],
+            "head_optimizer": heads,
+            "adversary_optimizer": adversaries,
         }
 
-    def _update(self, x: Any, labels: dict[str, Tensor]) -> Sums:
-        sums, latent, weights = self._descend(
-            lambda: self._objectives(x, labels, True), self._optimizer_names
+    def _head_losses(
+        self, labels: Tensors, outputs: Tensors, shifts: Tensors | None = None
+    ) -> HeadLosses:
+        spreads = {
+            name: self._units[index, 1]
+            for index, name in enumerate(self.attributes)
+            if name not in self._classes
+        }
+        compiled = self._memory.outputs
+        return HeadLosses(
+            self.attributes, compiled, labels, outputs, shifts=shifts, spreads=spreads
+        )
+
+    def _update(self, batch: Batch) -> Logged:
+        logged, latent, shifts, weights = self._descend(
+            lambda: self._losses_and_latent(batch, True), self._optimizer_names
         )
 
         def heads_alone() -> tuple[Losses, None]:
-            rows, known, _ = self._row_losses(latent, labels, True)
-            return {"head_optimizer": _supervised(rows * weights, known)}, None
+            heads = self._head_losses(batch.labels, self._outputs(latent), shifts)
+            return {"head_optimizer": ops.mean(heads.means(weights))}, None
 
         for _ in range(self.head_steps):
             self._descend(heads_alone, ["head_optimizer"])
-        return sums
+        return logged
 
-    def _measure(self, x: Any, labels: dict[str, Tensor]) -> Sums:
-        return self._objectives(x, labels, False)[1][0]
+    def _objectives(self, batch: Batch, training: bool) -> tuple[Losses, Logged]:
+        losses, (logged, *_) = self._losses_and_latent(batch, training)
+        return losses, logged
 
-    def _objectives(self, x: Any, labels: dict[str, Tensor], training: bool) -> tuple[Losses, Any]:
-        latent = self._gather(self.encoder(x, training=training))
-        rows, known, sums = self._row_losses(latent, labels, training)
-        weights = 1.0
-        if training and self._balancer is not None:
-            weights = self._balancer.row_weights(labels, ops.mean(rows, axis=0))
-        supervised = _supervised(rows * weights, known)
-        losses = {"head_optimizer": supervised}
-        total = supervised + self._regularisation(self.encoder)
+    def _losses_and_latent(
+        self, batch: Batch, training: bool
+    ) -> tuple[Losses, tuple[Logged, Tensor, Tensors, Tensors]]:
+        """Also the latent, the logits' shifts and the rows' weights, for more steps of the heads."""
+        latent, y_pred = self._forward(batch.x, training)
+        check_names(y_pred, None, "call(x)")
+        latent, outputs = (
+            self._gather(latent),
+            {n: self._gather(y_pred[n]) for n in self.attributes},
+        )
+        taught, weights = without_weightless(batch.labels, batch.weights), batch.weights
+        balancer = self._balancer if training else None
+        shifts = balancer.shifts(taught) if balancer else {}
+        heads = self._head_losses(batch.labels, outputs, shifts)
+        if balancer:
+            balance = balancer.row_weights(taught, heads.row_means())
+            weights = {name: balance * weights.get(name, 1.0) for name in self.attributes}
+        supervised = ops.mean(heads.means(weights))
+        if self._overrides("compute_loss"):
+            total = self._users_loss(batch, y_pred | heads.shifted, weights, training)
+        else:
+            total = supervised + self._regularisation()
+        losses, sums = {"head_optimizer": total}, heads.sums(batch.weights)
         size = ops.cast(ops.shape(latent)[0], "float32")
         if self.penalty is not None:
-            game = self.penalty._play(latent, labels, self._step, training)
+            weighted = len(batch.weights) == len(self.attributes)
+            present = sum(batch.weights.values()) > 0 if weighted else None
+            game = self.penalty._play(latent, taught, self._step, training, present=present)
             strength = self.penalty._strength(supervised, self._step, training)
             total += self.penalty_weight * strength * game["penalty"]
-            losses["adversary_optimizer"] = game["adversary_loss"] + self._regularisation(
-                self.penalty
-            )
+            losses["adversary_optimizer"] = sum(self.penalty.losses, game["adversary_loss"])
             sums |= {key: (game[key] * size, size) for key in _PENALTY_KEYS}
         losses["optimizer"] = total
-        return losses, ({"loss": (total * size, size), **sums}, latent, weights)
-
-    def _row_losses(
-        self, latent: Tensor, labels: dict[str, Tensor], training: bool
-    ) -> tuple[Tensor, Tensor, Sums]:
-        """The losses `(attributes, rows)`, 0 where a label is missing, and the label counts."""
-        shifts = self._balancer.shifts(labels) if training and self._balancer else {}
-        rows, counts, sums = [], [], {}
-        for index, (name, output) in enumerate(self._outputs(latent).items()):
-            if name in self._classes:
-                target = labels[name]
-                known = ops.cast(target >= 0, "float32")
-                chosen = target[:, None] == np.arange(self._classes[name], dtype="int32")
-                logits = output + shifts[name] if name in shifts else output
-                loss = -ops.sum(ops.log_softmax(logits) * ops.cast(chosen, "float32"), axis=1)
-                guess = ops.argmax(output, axis=1)
-                guesses = ops.stack([guess, ops.flip(guess, axis=0)])
-                errors = ops.cast(ops.not_equal(guesses, target), "float32") * known
-            else:
-                target = (labels[name] - self._units[index, 0]) / self._units[index, 1]
-                known = 1.0 - ops.cast(ops.isnan(target), "float32")
-                guesses = ops.stack([output[:, 0], ops.flip(output[:, 0], axis=0)])
-                errors = ops.square(guesses - ops.where(known > 0, target, 0.0)) * known
-                loss = errors[0]
-            # Guesses that were meant for other rows show the error of chance.
-            count, (error, chance) = ops.sum(known), ops.unstack(ops.sum(errors, axis=1))
-            sums[f"{name}_loss"] = ops.sum(loss), count
-            sums[f"{name}_accuracy"] = count - error, count
-            sums[f"_error_{name}"], sums[f"_chance_{name}"] = (error, count), (chance, count)
-            rows.append(loss)
-            counts.append(count)
-        return ops.stack(rows), ops.stack(counts), sums
+        logged = Logged({"loss": (total * size, size), **sums}, heads.scored, y_pred)
+        return losses, (logged, latent, shifts, weights)
 
     def _before_fit(self, batch: Labels, seen: Labels) -> None:
         _advice.on_labels(self, batch, seen)
-        if self._steps_done() == 0:
+        self._before_batch(seen)
+
+    def _before_batch(self, labels: Labels) -> None:
+        if len(self._classes) < len(self.attributes) and self._steps_done() == 0:
             units = self._units.numpy().copy()
             for index, name in enumerate(self.attributes):
-                values = seen[name][is_labelled(seen[name])]
+                values = labels[name][is_labelled(labels[name])]
                 if name not in self._classes and len(values):
                     units[index] = values.mean(dtype="float64"), values.std(dtype="float64") or 1
             self._units.assign(units)
 
     def _after_fit(self, epochs: list[dict[str, float]]) -> None:
         _advice.on_outcome(self, epochs[-1])
-
-
-def _supervised(rows: Tensor, counts: Tensor) -> Tensor:
-    """The mean over attributes of the mean over their labelled rows."""
-    return ops.mean(mean(ops.sum(rows, axis=1), counts))

@@ -7,51 +7,68 @@ Each takes latents `(adversaries, 2, packs, width)`, real and then shuffled, wit
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 from keras import ops
 
-from cmikeras._core.types import Tensor
+from cmikeras._core.types import Config, Tensor
 
 
 class StackedAdversaries(keras.layers.Layer):
-    """Equal ReLU networks, run together as batched matrix products."""
+    """Equal ReLU networks, run together as batched matrix products.
+
+    Weights are stored divided by `gain`. An optimizer like Adam, whose steps do not depend on the
+    size of the gradient, then moves the networks `gain` times as fast.
+    """
 
     def __init__(
-        self, count: int, width: int, condition: int, hidden: Sequence[int], seed: int
+        self, count: int, width: int, condition: int, hidden: Sequence[int], seed: int, gain: float
     ) -> None:
         super().__init__(name="adversaries", dtype="float32")
-        self.count, self.width = count, width
+        self.count, self.width, self.gain = count, width, gain
         self.kernels, self.biases = [], []
         for index, (inputs, units) in enumerate(
             itertools.pairwise([width + condition, *hidden, 1])
         ):
             # A one-hot condition has one active entry, however many classes there are.
-            limit = math.sqrt(6 / ((inputs if index else width + 1) + units))
+            limit = math.sqrt(6 / ((inputs if index else width + 1) + units)) / gain
             initializer = keras.initializers.RandomUniform(-limit, limit, (seed + index) % 2**31)
             self.kernels.append(self.add_weight((count, inputs, units), initializer))
             self.biases.append(self.add_weight((count, 1, units), "zeros"))
         self.built = True
 
-    def call(self, latents: Tensor, conditions: Tensor | None, training: bool = False) -> Tensor:
-        count, first = self.count, self.kernels[0]
+    def call(
+        self,
+        latents: Tensor,
+        conditions: Tensor | None,
+        training: bool = False,
+        frozen: bool = False,
+    ) -> Tensor:
+        """`frozen` lets gradients pass to the latents alone."""
+        kernels, biases = (
+            [self._read(w, frozen) for w in part] for part in (self.kernels, self.biases)
+        )
+        count, first = self.count, kernels[0]
         packs, units = ops.shape(latents)[2], first.shape[2]
         rows = ops.reshape(latents, (count, 2 * packs, self.width))
-        rows = ops.matmul(rows, first[:, : self.width]) + self.biases[0]
+        rows = ops.matmul(rows, first[:, : self.width]) + biases[0]
         if conditions is not None:
             shared = ops.matmul(conditions, first[:, self.width :])[:, None]
             rows = ops.reshape(rows, (count, 2, packs, units)) + shared
             rows = ops.reshape(rows, (count, 2 * packs, units))
-        for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
+        for kernel, bias in zip(kernels[1:], biases[1:], strict=True):
             rows = ops.matmul(ops.relu(rows), kernel) + bias
         return ops.reshape(rows, (count, 2, packs))
+
+    def _read(self, weight: keras.Variable, frozen: bool) -> Tensor:
+        value = ops.convert_to_tensor(weight) if self.gain == 1 else weight * self.gain
+        return ops.stop_gradient(value) if frozen else value
 
 
 class CustomAdversaries(keras.layers.Layer):
     """Fresh copies of a user's model, one for each adversary."""
 
-    def __init__(self, template: dict[str, Any], count: int, width: int) -> None:
+    def __init__(self, template: Config, count: int, width: int) -> None:
         super().__init__(name="adversaries", dtype="float32")
         self.width = width
         self.networks = []

@@ -5,9 +5,10 @@ import numpy as np
 from keras import ops
 
 from cmikeras._core.attributes import class_counts
+from cmikeras._core.label_tensors import Tensors, one_hot, standardise
 from cmikeras._core.shuffling import group_partners, neighbour_partners, random_orders
 from cmikeras._core.types import Tensor
-from cmikeras.penalties._penalty import Penalty, standardise
+from cmikeras.penalties._penalty import Penalty
 
 
 def _ownership(widths: tuple[int, ...]) -> np.ndarray:
@@ -31,6 +32,7 @@ class CMI(Penalty):
         pack: How many rows the adversary sees at once, as in PacGAN.
         warmup_steps: Steps before the penalty ramps up. By default it waits until the supervised
             loss has settled, between 100 and 2,000 steps. 0 starts at full strength.
+        ramp_steps: Steps over which it then rises to full strength.
 
     >>> CMI(hidden_units=[100, 100], warmup_steps=500).get_config()["pack"]
     1
@@ -40,7 +42,7 @@ class CMI(Penalty):
         return len(self._kinds), max(class_counts(dict(self._kinds)).values(), default=1)
 
     def _shuffle(
-        self, latent: Tensor, labels: dict[str, Tensor], step: Tensor
+        self, latent: Tensor, labels: Tensors, step: Tensor, present: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None, Tensor]:
         names, width = [name for name, _ in self._kinds], self._layout()[1]
         discrete = list(class_counts(dict(self._kinds)))
@@ -49,8 +51,7 @@ class CMI(Penalty):
         if discrete:
             groups = ops.stack([labels[name] for name in discrete])
             partners.append(group_partners(groups, self._seed, step))
-            one_hot = groups[:, :, None] == np.arange(width, dtype="int32")
-            conditions.append(ops.cast(one_hot, "float32"))
+            conditions.append(one_hot(groups, width))
             known.append(ops.cast(groups >= 0, "float32"))
         if continuous:
             values = ops.stack([labels[name] for name in continuous])
@@ -79,12 +80,13 @@ class MI(Penalty):
         return 1, 0
 
     def _shuffle(
-        self, latent: Tensor, labels: dict[str, Tensor], step: Tensor
+        self, latent: Tensor, labels: Tensors, step: Tensor, present: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None, Tensor]:
-        ones = ops.ones_like(latent[:, 0])
-        orders = random_orders(ops.stack([ones] * len(self._widths)), self._seed, step)
+        known = ops.ones_like(latent[:, 0]) if present is None else ops.cast(present, "float32")
+        groups = ops.stack([ops.cast(known, "int32") - 1] * len(self._widths))
+        orders = (random_orders if present is None else group_partners)(groups, self._seed, step)
         moved = ops.where(_ownership(self._widths), ops.take(latent, orders, axis=0), 0.0)
-        return ops.sum(moved, axis=0, keepdims=True), None, ones[None]
+        return ops.sum(moved, axis=0, keepdims=True), None, known[None]
 
 
 BY_NAME: dict[str, type[Penalty]] = {"mi": MI, "cmi": CMI}

@@ -9,20 +9,13 @@ from keras import ops
 
 from cmikeras._core.attributes import Attributes
 from cmikeras._core.checks import check_integer
-from cmikeras._core.types import Tensor
+from cmikeras._core.label_tensors import Tensors
+from cmikeras._core.types import Config, Tensor
 from cmikeras.penalties._adversaries import CustomAdversaries, StackedAdversaries
 
-_RAMP_STEPS = 500
 _WARMUP_RANGE = (100, 2000)
 _AVERAGE_OVER = np.array([25.0, 100.0], "float32")  # Steps of the fast and the slow mean loss.
 _SETTLED = 0.02  # How far the fast mean may still lie below the slow one, as a share of it.
-
-
-def standardise(values: Tensor, known: Tensor) -> Tensor:
-    """Give each column mean 0 and variance 1 over the rows where `known` is 1, and 0 elsewhere."""
-    count = ops.maximum(ops.sum(known, axis=0), 1.0)
-    centred = (values - ops.sum(values * known, axis=0) / count) * known
-    return centred * ops.rsqrt(ops.sum(ops.square(centred), axis=0) / count + 1e-8)
 
 
 class Penalty(keras.layers.Layer):
@@ -37,6 +30,7 @@ class Penalty(keras.layers.Layer):
         adversary: keras.Model | None = None,
         pack: int = 1,
         warmup_steps: int | None = None,
+        ramp_steps: int = 500,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
@@ -45,11 +39,12 @@ class Penalty(keras.layers.Layer):
         if warmup_steps is not None:
             warmup_steps = check_integer("warmup_steps", warmup_steps, minimum=0)
         self.warmup_steps = warmup_steps
+        self.ramp_steps = check_integer("ramp_steps", ramp_steps)
         if adversary is not None and not isinstance(adversary, keras.layers.Layer):
             raise TypeError(f"`adversary` must be a Keras model. Received: {adversary!r}.")
         self._template = keras.saving.serialize_keras_object(adversary)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {
             "name": self.name,
             "trainable": self.trainable,
@@ -57,10 +52,11 @@ class Penalty(keras.layers.Layer):
             "adversary": self._template,
             "pack": self.pack,
             "warmup_steps": self.warmup_steps,
+            "ramp_steps": self.ramp_steps,
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Penalty":
+    def from_config(cls, config: Config) -> "Penalty":
         adversary = keras.saving.deserialize_keras_object(config["adversary"])
         return cls(**{**config, "adversary": adversary})
 
@@ -69,12 +65,17 @@ class Penalty(keras.layers.Layer):
         raise NotImplementedError
 
     def _shuffle(
-        self, latent: Tensor, labels: dict[str, Tensor], step: Tensor
+        self, latent: Tensor, labels: Tensors, step: Tensor, present: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None, Tensor]:
-        """For each adversary: the shuffled latent, the conditions, and 1 in rows that count."""
+        """For each adversary: the shuffled latent, the conditions, and 1 in rows that count.
+
+        Rows where `present` is false sit out, and their labels are given as missing.
+        """
         raise NotImplementedError
 
-    def _attach(self, attributes: Attributes, widths: Sequence[int], seed: int) -> None:
+    def _attach(
+        self, attributes: Attributes, widths: Sequence[int], seed: int, gain: float = 1.0
+    ) -> None:
         if self.built:
             raise ValueError("This penalty belongs to another model. Make a new one for each.")
         self._kinds = tuple(attributes.items())
@@ -84,7 +85,7 @@ class Penalty(keras.layers.Layer):
         self.adversaries = (
             CustomAdversaries(self._template, count, width + condition)
             if self._template
-            else StackedAdversaries(count, width, condition, self.hidden_units, seed + 104729)
+            else StackedAdversaries(count, width, condition, self.hidden_units, seed + 104729, gain)
         )
         # The fast and the slow mean of the supervised loss, and the strength so far.
         self._warmup = self.add_weight(
@@ -101,23 +102,39 @@ class Penalty(keras.layers.Layer):
         return ops.reshape(rows[:, : packs * self.pack], shape)
 
     def _play(
-        self, latent: Tensor, labels: dict[str, Tensor], step: Tensor, training: bool
-    ) -> dict[str, Tensor]:
-        shuffled, conditions, known = self._shuffle(latent, labels, step)
+        self,
+        latent: Tensor,
+        labels: Tensors,
+        step: Tensor,
+        training: bool,
+        *,
+        present: Tensor | None = None,
+        routed: bool = False,
+    ) -> Tensors:
+        """The encoder's `penalty`, and the adversaries' loss and accuracy.
+
+        With `routed`, each loss has a gradient for its own player alone, so that one optimizer can
+        descend their sum. That takes a second pass through the adversaries.
+        """
+        shuffled, conditions, known = self._shuffle(latent, labels, step, present)
         real = ops.stack([latent] * shuffled.shape[0])
-        logits = self.adversaries(
-            ops.stack([self._packed(real), self._packed(shuffled)], axis=1),
-            None if conditions is None else self._packed(conditions),
-            training=training,
-        )
+        pairs = ops.stack([self._packed(real), self._packed(shuffled)], axis=1)
+        conditions = None if conditions is None else self._packed(conditions)
         known = ops.max(self._packed(known[:, :, None]), axis=2)
         shares = (known / ops.maximum(ops.sum(known, axis=1, keepdims=True), 1.0))[:, None]
-        margins = logits * np.array([[1.0], [-1.0]], "float32")  # Positive where it is right.
-        wrong = ops.softplus(-margins)
+
+        def verdicts(pairs: Tensor, **options: bool) -> tuple[Tensor, Tensor]:
+            """Margins, positive where an adversary is right, and their cross-entropies."""
+            logits = self.adversaries(pairs, conditions, training=training, **options)
+            margins = logits * np.array([[1.0], [-1.0]], "float32")
+            return margins, ops.softplus(-margins)
+
+        margins, wrong = verdicts(ops.stop_gradient(pairs) if routed else pairs)
+        # The cross-entropy with the targets swapped, as softplus(m) = softplus(-m) + m.
+        swapped = ops.add(*verdicts(pairs, frozen=True)) if routed else wrong + margins
         right = ops.cast(margins > 0, "float32")
         return {
-            # The cross-entropy with the targets swapped, as softplus(m) = softplus(-m) + m.
-            "penalty": ops.sum((wrong + margins) * shares),
+            "penalty": ops.sum(swapped * shares),
             "adversary_loss": ops.sum(wrong * shares),
             "adversary_accuracy": ops.sum(right * shares) / ops.maximum(2 * ops.sum(shares), 1.0),
         }
@@ -139,9 +156,10 @@ class Penalty(keras.layers.Layer):
         earliest, latest = _WARMUP_RANGE if self.warmup_steps is None else (self.warmup_steps,) * 2
         settled = ops.logical_and(step >= earliest, means[1] - means[0] < _SETTLED * means[1])
         rising = ops.logical_or(ops.logical_or(settled, step >= latest), strength > 0)
-        strength = ops.minimum(strength + ops.cast(rising, "float32") / _RAMP_STEPS, 1.0)
+        strength = ops.minimum(strength + ops.cast(rising, "float32") / self.ramp_steps, 1.0)
         self._warmup.assign(ops.concatenate([means, strength[None]]))
         return strength
 
-    def _started(self) -> bool:
-        return self.warmup_steps == 0 or bool(self._warmup.numpy()[2] > 0)
+    def _progress(self) -> float:
+        """The strength so far. A sum of float32 steps may end a rounding error short of 1."""
+        return 1.0 if self.warmup_steps == 0 else round(float(self._warmup.numpy()[2]), 4)

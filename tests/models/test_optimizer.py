@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from cmikeras.models._optimizer import SteadyAdam
+from cmikeras.models._training.optimizer import SteadyAdam
 
 
 @pytest.mark.parametrize("sparse", [False, True])

@@ -56,7 +56,7 @@ def test_bad_labels_fail_before_training(labels, message, as_dataset):
         (lambda: make().fit(X * np.nan, {"a": A, "b": B}), "NaN or infinity in row 0"),
         (lambda: make().fit(batches({"a": A, "b": B}).repeat()), "`steps_per_epoch` must be given"),
         (lambda: make().fit(batches({"a": A, "b": B}).unbatch()), "must yield batches"),
-        (lambda: make().fit(X, {"a": A, "b": B}, sample_weight=A), "not supported"),
+        (lambda: make().fit(X, {"a": A, "b": B}, sample_weight=A[1:]), "one weight for each"),
         (lambda: make(penalty=penalties.MI(pack=99)).fit(X, {"a": A, "b": B}), "one pack"),
         (lambda: make().compile(one := keras.optimizers.SGD(), head_optimizer=one), "its own"),
         (lambda: make().compile(weight_decay=-1), "`weight_decay` must be"),

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from cmikeras.models import SubspaceModel, _tensorflow
-from cmikeras.models._tf_loops import in_stacks
+from cmikeras.models import SubspaceModel
+from cmikeras.models._training import on_tensorflow
+from cmikeras.models._training.tf_loops import in_stacks
 from cmikeras.penalties import CMI
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # A few steps teach nothing.
@@ -53,7 +54,7 @@ def test_large_batches_make_low_stacks():
 def stacked(monkeypatch):
     """Grows whenever a loop is traced with stacks."""
     calls = []
-    monkeypatch.setattr(_tensorflow, "in_stacks", lambda *a: calls.append(1) or in_stacks(*a))
+    monkeypatch.setattr(on_tensorflow, "in_stacks", lambda *a: calls.append(1) or in_stacks(*a))
     return calls
 
 

@@ -1,6 +1,5 @@
 """Gradient routing on JAX, where a step is a pure function of the model's state."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,20 +11,8 @@ from cmikeras._core.types import Tensor
 STEPS_PER_CALL = 1
 
 
-def replicas(model: Any) -> int:
-    return 1
-
-
-def scope(model: Any) -> Any:
-    return contextlib.nullcontext()
-
-
-def gather(rows: Tensor) -> Tensor:
-    return rows
-
-
 def gradients(
-    model: Any, objectives: Callable[[], Any], variables: dict[str, list[Any]]
+    model: keras.Model, objectives: Callable[[], Any], variables: dict[str, list[keras.Variable]]
 ) -> tuple[dict[str, list[Tensor]], Any]:
     """Run `objectives` once, and differentiate each player's loss by that player's variables."""
     fixed = model.non_trainable_variables
@@ -48,7 +35,7 @@ def gradients(
     return found, extra
 
 
-def step(model: Any, work: Callable[[Any], None], arguments: tuple[Any, ...]) -> Any:
+def step(model: keras.Model, work: Callable[[Any], Any], arguments: tuple[Any, ...]) -> Any:
     """The body of `train_step(state, data)` and `test_step(state, data)`."""
     state, data = arguments
     groups = [model.trainable_variables, model.non_trainable_variables, model.metrics_variables]
@@ -56,14 +43,14 @@ def step(model: Any, work: Callable[[Any], None], arguments: tuple[Any, ...]) ->
         groups.insert(2, model.optimizer.variables)
     mapping = [pair for both in zip(groups, state, strict=True) for pair in zip(*both, strict=True)]
     with keras.StatelessScope(mapping, collect_losses=True):
-        work(data)
+        logs = work(data)
         new_state = tuple([variable.value for variable in group] for group in groups)
-        return model.get_metrics_result(), new_state
+        return logs, new_state
 
 
 def zero_unless(condition: Tensor, gradient: Tensor) -> Tensor:
     return jax.numpy.where(condition, gradient, 0)
 
 
-def prefers_xla(model: Any) -> bool:
+def prefers_xla(model: keras.Model) -> bool:
     return True

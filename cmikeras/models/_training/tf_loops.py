@@ -7,10 +7,11 @@ import keras
 import tensorflow as tf
 
 from cmikeras._core.tf_data import stack_height
-from cmikeras._core.types import Tensor
+from cmikeras._core.types import Inputs, Tensor
+from cmikeras.models._training import compat
 
 
-def one_by_one(step: Callable[[Any], None], iterator: Any, limit: Tensor) -> Tensor:
+def one_by_one(step: Callable[[Inputs], None], iterator: tf.data.Iterator, limit: Tensor) -> Tensor:
     def advance(done: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
         batch = iterator.get_next_as_optional()
 
@@ -23,7 +24,7 @@ def one_by_one(step: Callable[[Any], None], iterator: Any, limit: Tensor) -> Ten
     return tf.while_loop(lambda done, more: more & (done < limit), advance, (0, True))[0]
 
 
-def can_stack(model: Any, iterator: Any) -> bool:
+def can_stack(model: keras.Model, iterator: tf.data.Iterator) -> bool:
     """Whether `in_stacks` is safe. It has been run on CPUs alone.
 
     Custom code may take a shape from the values in a batch, which XLA cannot do inside a loop.
@@ -31,8 +32,9 @@ def can_stack(model: Any, iterator: Any) -> bool:
     stock = all(
         type(layer).__module__.startswith(("keras.", "cmikeras."))
         and not isinstance(layer, keras.layers.Lambda)
-        for layer in model._flatten_layers()
+        for layer in compat.all_layers(model)
     )
+    stock = stock and not model._memory.outputs.given  # Losses and metrics may be custom code too.
     dense = all(
         isinstance(spec, tf.TensorSpec) and spec.shape.rank is not None and spec.dtype != tf.string
         for spec in tf.nest.flatten(iterator.element_spec)
@@ -40,7 +42,7 @@ def can_stack(model: Any, iterator: Any) -> bool:
     return stock and dense and model.jit_compile and not tf.config.get_visible_devices("GPU")
 
 
-def through_stack(step: Callable[[Any], None], stack: Any, count: Tensor) -> None:
+def through_stack(step: Callable[[Inputs], None], stack: Inputs, count: Tensor) -> None:
     """Take a step on each of the first `count` batches of `stack`."""
 
     def advance(index: Tensor) -> list[Tensor]:
@@ -50,7 +52,9 @@ def through_stack(step: Callable[[Any], None], stack: Any, count: Tensor) -> Non
     tf.while_loop(lambda index: index < count, advance, [0])
 
 
-def in_stacks(steps: Callable[[Any, Tensor], None], iterator: Any, limit: Tensor) -> Tensor:
+def in_stacks(
+    steps: Callable[[Inputs, Tensor], None], iterator: tf.data.Iterator, limit: Tensor
+) -> Tensor:
     """Hand `steps` stacks of neighbouring batches that have one shape, and how many each holds.
 
     Launching an XLA program costs a good part of a small model's step, so a stack shares one
@@ -62,14 +66,18 @@ def in_stacks(steps: Callable[[Any, Tensor], None], iterator: Any, limit: Tensor
         nothing = tf.experimental.Optional.empty
         return tf.cond(taken < limit, iterator.get_next_as_optional, lambda: nothing(specs))
 
-    def pile_up(done: Tensor, batch: Any, height: Tensor) -> tuple[Any, Tensor, Any]:
+    def pile_up(
+        done: Tensor, batch: tf.experimental.Optional, height: Tensor
+    ) -> tuple[Any, Tensor, Any]:
         shape = _shape(batch)
 
-        def fits(count: Tensor, batch: Any, _: Any) -> Tensor:
+        def fits(count: Tensor, batch: tf.experimental.Optional, _: Any) -> Tensor:
             room = batch.has_value() & (count < height)
             return tf.cond(room, lambda: tf.reduce_all(_shape(batch) == shape), lambda: False)
 
-        def add(count: Tensor, batch: Any, piles: Any) -> tuple[Tensor, Any, Any]:
+        def add(
+            count: Tensor, batch: tf.experimental.Optional, piles: Any
+        ) -> tuple[Tensor, Any, Any]:
             parts = zip(piles, tf.nest.flatten(batch.get_value()), strict=True)
             return count + 1, fetch(done + count + 1), [p.write(count, part) for p, part in parts]
 
@@ -80,7 +88,7 @@ def in_stacks(steps: Callable[[Any, Tensor], None], iterator: Any, limit: Tensor
         count, batch, piles = tf.while_loop(fits, add, (0, batch, piles))
         return tf.nest.pack_sequence_as(specs, [pile.stack() for pile in piles]), count, batch
 
-    def run_stack(done: Tensor, batch: Any) -> tuple[Tensor, Any]:
+    def run_stack(done: Tensor, batch: tf.experimental.Optional) -> tuple[Tensor, Any]:
         first = batch.get_value()
         height = stack_height(first)
         stack, count, following = tf.cond(
@@ -95,6 +103,6 @@ def in_stacks(steps: Callable[[Any, Tensor], None], iterator: Any, limit: Tensor
     return tf.while_loop(lambda _, batch: batch.has_value(), run_stack, (0, fetch(0)))[0]
 
 
-def _shape(batch: Any) -> Tensor:
+def _shape(batch: tf.experimental.Optional) -> Tensor:
     """The shapes of all parts of an optional batch, end to end."""
     return tf.concat([tf.shape(part) for part in tf.nest.flatten(batch.get_value())], axis=0)

@@ -40,7 +40,7 @@ class Probe(NamedTuple):
         return self.gain < other.gain and self.score <= max(other.score, other.chance)
 
 
-class Problem:
+class ProbedRows:
     """What R-LACE and INLP work on.
 
     A linear predictor of projected features is a predictor whose weights are orthogonal to the

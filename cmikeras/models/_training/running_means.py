@@ -1,26 +1,21 @@
 """All of a model's running means in one metric."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import keras
 from keras import ops
 
+from cmikeras._core.label_tensors import mean
 from cmikeras._core.types import Tensor
 
 Sums = dict[str, tuple[Tensor, Tensor]]  # A total and a count for each key.
 
 
-def mean(total: Tensor, count: Tensor) -> Tensor:
-    """`total / count` for a count of rows, and 0 where there are none."""
-    return total / ops.maximum(count, 1.0)
-
-
-class Tally(keras.metrics.Metric):
+class RunningMeans(keras.metrics.Metric):
     """Means weighted by their own counts. Keys that start with `_` stay out of the logs."""
 
     def __init__(self, keys: Sequence[str]) -> None:
-        super().__init__(name="tally", dtype="float32")
+        super().__init__(name="running_means", dtype="float32")
         self.keys = tuple(keys)
         self.logged = tuple(key for key in keys if not key.startswith("_"))
         self.sums = self.add_variable(shape=(2, len(keys)), initializer="zeros", name="sums")
@@ -38,8 +33,8 @@ class Tally(keras.metrics.Metric):
         return {key: means[key] for key in self.logged}
 
     # The sums last one epoch. Leaving them out of files lets a later release log more.
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: object) -> None:
         pass
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: object) -> None:
         pass

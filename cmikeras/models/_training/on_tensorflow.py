@@ -5,42 +5,63 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
 
 from cmikeras._core.tf_data import STACK_BATCHES, prefetch_depth, untuned
-from cmikeras._core.types import Tensor
-from cmikeras.models._tf_loops import can_stack, in_stacks, one_by_one, through_stack
+from cmikeras._core.types import ArrayLike, Batches, Inputs, Tensor
+from cmikeras.models._training import compat
+from cmikeras.models._training.backend import replicas
+from cmikeras.models._training.inputs import is_sparse, map_parts, parts
+from cmikeras.models._training.tf_loops import can_stack, in_stacks, one_by_one, through_stack
 
 STEPS_PER_CALL = 50
 
 
-def replicas(model: Any) -> int:
-    return int(model.distribute_strategy.num_replicas_in_sync)
-
-
-def scope(model: Any) -> Any:
-    """Where the model's variables must be made."""
+def scope(model: keras.Model) -> contextlib.AbstractContextManager[object]:
     strategy = model.distribute_strategy
     return (
         contextlib.nullcontext() if strategy is tf.distribute.get_strategy() else strategy.scope()
     )
 
 
-def as_dataset(batches: Any) -> tf.data.Dataset:
+def as_tensors(batch: Inputs) -> Inputs:
+    """SciPy's matrices as sparse tensors, and text as string tensors."""
+
+    def convert(part: ArrayLike) -> Tensor:
+        if is_sparse(part):
+            entries = part.tocoo()
+            places = np.stack([entries.row, entries.col], axis=1).astype("int64")
+            return tf.sparse.reorder(tf.SparseTensor(places, entries.data, entries.shape))
+        return tf.constant(part, tf.string) if part.dtype == object else part
+
+    return map_parts(convert, batch)
+
+
+def _spec(part: Tensor) -> tf.TypeSpec:
+    if part is None:
+        return tf.NoneTensorSpec()
+    shape = (None, *part.shape[1:])
+    if isinstance(part, tf.RaggedTensor):
+        return tf.RaggedTensorSpec(shape, part.dtype, part.ragged_rank, part.row_splits.dtype)
+    kind = tf.SparseTensorSpec if isinstance(part, tf.SparseTensor) else tf.TensorSpec
+    return kind(shape, part.dtype)
+
+
+def as_dataset(batches: keras.utils.PyDataset) -> tf.data.Dataset:
     """A sequence of batches as Keras would wrap it, but without tf.data's autotuning."""
-    count, first = len(batches), batches[0]
-    signature = tf.nest.map_structure(
-        lambda part: tf.TensorSpec((None, *part.shape[1:]), part.dtype), first
-    )
+    count, first = len(batches), as_tensors(batches[0])
     dataset = tf.data.Dataset.from_generator(
-        lambda: (batches[index] for index in range(count)), output_signature=signature
+        lambda: (as_tensors(batches[index]) for index in range(count)),
+        output_signature=tf.nest.map_structure(_spec, first),
     )
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
-    return dataset.prefetch(prefetch_depth(first)).with_options(untuned())
+    return dataset.prefetch(prefetch_depth(parts(first))).with_options(untuned())
 
 
 def gradients(
-    model: Any, objectives: Callable[[], Any], variables: dict[str, list[Any]]
+    model: keras.Model, objectives: Callable[[], Any], variables: dict[str, list[keras.Variable]]
 ) -> tuple[dict[str, list[Tensor]], Any]:
     """Run `objectives` once, and differentiate each player's loss by that player's variables."""
     with tf.GradientTape(persistent=True) as tape:
@@ -51,34 +72,12 @@ def gradients(
     return found, extra
 
 
-def gather(rows: Tensor) -> Tensor:
-    """The rows of all replicas, in order. Gradients reach this replica's own rows.
-
-    TensorFlow's gradient of `all_gather` assumes shards of equal size, so the own rows are spliced
-    in as a term that is worth zero. Its factor undoes the division of the loss in `gradients`.
-    """
-    context = tf.distribute.get_replica_context()
-    if context is None or context.num_replicas_in_sync == 1:
-        return rows
-    frozen = tf.stop_gradient(rows)
-    everyone = tf.stop_gradient(context.all_gather(frozen, axis=0))
-    everyone = tf.ensure_shape(everyone, [None, *rows.shape[1:]])
-    if not rows.dtype.is_floating:
-        return everyone
-    sizes = context.all_gather(tf.shape(rows)[:1], axis=0)
-    own = context.replica_id_in_sync_group
-    padding = [[tf.reduce_sum(sizes[:own]), tf.reduce_sum(sizes[own + 1 :])]]
-    padding += [[0, 0]] * (rows.shape.rank - 1)
-    return everyone + tf.pad((rows - frozen) * context.num_replicas_in_sync, padding)
-
-
-def step(model: Any, work: Callable[[Any], None], arguments: tuple[Any, ...]) -> Any:
+def step(model: keras.Model, work: Callable[[Any], Any], arguments: tuple[Any, ...]) -> Any:
     """The body of `train_step(data)` and `test_step(data)`."""
-    work(*arguments)
-    return model.get_metrics_result()
+    return work(*arguments)
 
 
-def make_function(model: Any, training: bool) -> Callable[[Any], Any]:
+def make_function(model: keras.Model, training: bool) -> Callable[[Any], Any]:
     """Return the function that `fit` calls with an iterator, to run several steps.
 
     Keras' own fails on several workers while it averages the logs, and with several steps a call
@@ -94,10 +93,10 @@ def make_function(model: Any, training: bool) -> Callable[[Any], Any]:
         own = functools.partial(function)
         return tf.function(own, reduce_retracing=True, autograph=False, **options)
 
-    def run(data: Any) -> Any:
+    def run(data: Inputs) -> Any:
         return strategy.experimental_local_results(strategy.run(step_function, args=(data,)))[0]
 
-    def run_silently(data: Any) -> None:
+    def run_silently(data: Inputs) -> None:
         run(data)
 
     one_step = compiled(run, jit_compile=model.jit_compile)
@@ -106,7 +105,7 @@ def make_function(model: Any, training: bool) -> Callable[[Any], Any]:
     traced_step = compiled(run_silently)
     stacked_steps = compiled(functools.partial(through_stack, traced_step), jit_compile=True)
 
-    def run_many(iterator: Any, limit: Tensor, stacks: bool) -> tuple[Tensor, Any]:
+    def run_many(iterator: Batches, limit: Tensor, stacks: bool) -> tuple[Tensor, Any]:
         if stacks and can_stack(model, iterator):
             done = in_stacks(stacked_steps, iterator, limit)
         else:
@@ -115,8 +114,11 @@ def make_function(model: Any, training: bool) -> Callable[[Any], Any]:
 
     many_steps = compiled(run_many)
 
-    def function(iterator: Any) -> Any:
-        if isinstance(iterator, tf.data.Iterator) and model.steps_per_execution > 1:
+    # A loop in the graph reports the metrics alone, and a subclass's step may return more.
+    loops = not any(map(model._overrides, ("train_step", "test_step", "compute_metrics")))
+
+    def function(iterator: Batches) -> Any:
+        if loops and isinstance(iterator, tf.data.Iterator) and model.steps_per_execution > 1:
             # Stacks take longer to compile, which short epochs and evaluation would not repay.
             stacks = training and model.steps_per_execution >= STACK_BATCHES
             done, logs = many_steps(iterator, tf.constant(model.steps_per_execution), stacks)
@@ -133,14 +135,14 @@ def make_function(model: Any, training: bool) -> Callable[[Any], Any]:
     return function
 
 
-def zero_unless(condition: Tensor, gradient: Any) -> Any:
+def zero_unless(condition: Tensor, gradient: Tensor) -> Tensor:
     if isinstance(gradient, tf.IndexedSlices):  # From an embedding.
         values = zero_unless(condition, gradient.values)
         return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
     return tf.where(condition, gradient, tf.zeros((), gradient.dtype))
 
 
-def prefers_xla(model: Any) -> bool:
+def prefers_xla(model: keras.Model) -> bool:
     """Collectives cannot run inside XLA, and on a CPU its convolutions are the slower ones."""
-    convolves = any("Conv" in type(layer).__name__ for layer in model._flatten_layers())
+    convolves = any("Conv" in type(layer).__name__ for layer in compat.all_layers(model))
     return replicas(model) == 1 and (not convolves or bool(tf.config.get_visible_devices("GPU")))
