@@ -10,7 +10,6 @@ from keras import ops
 
 from cmikeras._core.types import Tensor
 
-
 # A saved step number, which all replicas advance as one. "int" is int64 on TensorFlow, which keeps
 # int32 variables off the GPU, where XLA cannot reach them.
 COUNTER = {

@@ -1,4 +1,4 @@
-"""Layers that fit into any Keras model: the CMI penalty, concept erasers and the conditional shuffle."""
+"""Layers for any Keras model: the CMI penalty, concept erasers and the conditional shuffle."""
 
 from cmikeras.layers._cmi_penalty import CMIPenalty
 from cmikeras.layers._inlp import INLP

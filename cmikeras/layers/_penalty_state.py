@@ -29,7 +29,7 @@ class WarmupCounter(keras.Variable):
             step = int(np.asarray(value))
             if 0 < step < min(self.end, int(self.numpy())):
                 warnings.warn(
-                    f"The weights were set back to step {step}, inside the warm-up of `CMIPenalty`, "
+                    f"The weights went back to step {step}, inside the warm-up of `CMIPenalty`, "
                     "so the model leans on the correlation again. `val_loss` is lowest there. Let "
                     f"`EarlyStopping(start_from_epoch=...)` skip the first {self.end} steps, or "
                     "keep the last epoch.",
@@ -60,7 +60,7 @@ class AdversaryLog(keras.metrics.Metric):
         if is_concrete(faults) and (count := int(faults)):
             raise ValueError(
                 f"The `labels` of `CMIPenalty` must be classes of {self._expected}, or -1 for "
-                f"missing. Received: {count} others. If an attribute has more classes, raise its count."
+                f"missing. Received: {count} others. Correct them, or `attributes`."
             )
 
     def result(self) -> Tensor:

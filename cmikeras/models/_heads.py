@@ -48,10 +48,9 @@ class HeadLosses:
     ) -> None:
         self._loss_weights = compiled.loss_weights
         self._heads: dict[str, _Head] = {}
-        self.shifted = {
-            n: outputs[n] + shifts[n] if n in (shifts or {}) else outputs[n] for n in attributes
-        }
-        for name, output in self.shifted.items():
+        self.shifted = outputs | {name: outputs[name] + by for name, by in (shifts or {}).items()}
+        for name in attributes:
+            output = self.shifted[name]
             classes, spread = class_counts(attributes).get(name), (spreads or {}).get(name, 1.0)
             known = known_rows(labels[name], classes)
             target = ops.where(known > 0, labels[name], ops.zeros_like(labels[name]))

@@ -15,7 +15,7 @@ from cmikeras._core.checks import check_choice, check_integer, check_number
 from cmikeras._core.label_tensors import Tensors
 from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split, split_widths
 from cmikeras._core.shuffling import add_counter
-from cmikeras._core.types import ArrayLike, Config, FilePath, Inputs, Tensor
+from cmikeras._core.types import ArrayLike, Config, FilePath, Inputs, Shape, Tensor
 from cmikeras.layers import INLP, LEACE, RLACE
 from cmikeras.layers._batches import read_batches
 from cmikeras.layers._eraser import Eraser
@@ -143,9 +143,10 @@ class ObstructedAutoencoder(AttributeModel):
 
     def _build_parts(self, x: Inputs) -> None:
         latent = self.encoder(x)
-        self.subspace_dims = split_widths(latent.shape, self.subspace_dims, self.attributes)
+        shape = keras.tree.map_structure(lambda part: part.shape, latent)
+        self.subspace_dims = split_widths(shape, self.subspace_dims, self.attributes)
         output = self.decoder(latent)
-        shapes = [getattr(tensor, "shape", tensor) for tensor in (x, output)]
+        shapes: list[Shape] = [getattr(tensor, "shape", tensor) for tensor in (x, output)]
         if not isinstance(x, keras.KerasTensor) or shapes[0][1:] != shapes[1][1:]:
             raise ValueError(
                 f"`decoder` must return one tensor shaped like the encoder's one input, "

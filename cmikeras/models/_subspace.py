@@ -165,7 +165,7 @@ class SubspaceModel(AttributeModel):
         """
         if self.head_steps and (self._overrides("call") or self._overrides("compute_loss")):
             raise ValueError(
-                "`head_steps` trains the heads alone, which would pass over a subclass's `call` and "
+                "`head_steps` trains the heads alone, which passes over a subclass's `call` and "
                 f"`compute_loss`. Received: head_steps={self.head_steps}. Leave it at 0."
             )
         # Momentum would carry the encoder past the point where the adversary is fooled.
@@ -334,7 +334,7 @@ class SubspaceModel(AttributeModel):
     def _losses_and_latent(
         self, batch: Batch, training: bool
     ) -> tuple[Losses, tuple[Logged, Tensor, Tensors, Tensors]]:
-        """Also the latent, the logits' shifts and the rows' weights, for more steps of the heads."""
+        """Also the latent, the logits' shifts and the rows' weights, for `head_steps`."""
         latent, y_pred = self._forward(batch.x, training)
         check_names(y_pred, None, "call(x)")
         latent, outputs = (

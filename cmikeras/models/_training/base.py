@@ -155,7 +155,8 @@ class MultiOptimizerModel(compat.BuiltAhead):
 
     def _forward(self, x: Inputs, training: bool) -> tuple[Tensor, Inputs]:
         """The latent and the outputs of `call`, which may be a user's."""
-        self._memory.latents = latents = []
+        latents: list[Tensor] = []
+        self._memory.latents = latents
         try:
             outputs = self(x, training=training)
         finally:
@@ -163,7 +164,7 @@ class MultiOptimizerModel(compat.BuiltAhead):
         if len(latents) != 1:
             raise TypeError(
                 f"`{type(self).__name__}.call` must call `super().call` once, so that training "
-                f"sees the latent. Received: {len(latents)} calls. Put other changes in the encoder."
+                f"sees the latent. Received: {len(latents)} calls. Put the rest in the encoder."
             )
         return latents[0], outputs
 
@@ -390,7 +391,7 @@ class MultiOptimizerModel(compat.BuiltAhead):
             metric.reset_state()
 
     def get_metrics_result(self) -> Tensors:
-        logs = {}
+        logs: Tensors = {}
         for key, metric in self._metrics_by_key().items():
             result = metric.result()
             logs |= result if isinstance(result, dict) else {key: result}

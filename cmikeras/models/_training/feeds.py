@@ -5,7 +5,7 @@ import numpy as np
 
 from cmikeras._core.attributes import Labels
 from cmikeras._core.checks import check_number
-from cmikeras._core.types import Batches, Inputs
+from cmikeras._core.types import Batches, Config, Inputs
 from cmikeras.models._training.backend import backend
 from cmikeras.models._training.inputs import map_parts, parts, read_rows
 from cmikeras.models._training.weights import without_weightless
@@ -72,8 +72,8 @@ class ArrayFeed(keras.utils.PyDataset):
                 f"`validation_split` must leave rows on both sides. Received: {share} of "
                 f"{len(self.rows)} rows."
             )
-        shared = {"weights": self.weights, "keep_sparse": self.keep_sparse}
-        order = {"seed": self.seed, "steps": self.steps, "rows": self.rows[:cut]}
+        shared: Config = {"weights": self.weights, "keep_sparse": self.keep_sparse}
+        order: Config = {"seed": self.seed, "steps": self.steps, "rows": self.rows[:cut]}
         return (
             ArrayFeed(self.x, self.labels, self.batch_size, **order, **shared),
             ArrayFeed(self.x, self.labels, batch_size, rows=self.rows[cut:], **shared),

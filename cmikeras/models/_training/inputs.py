@@ -67,9 +67,9 @@ def as_nest(x: Inputs, shape: Shape, rows: int | None = None) -> Inputs:
     """
     if not isinstance(x, list | tuple):
         return x
-    arrays = bool(x) and all(part is None or np.ndim(part) > 0 for part in map(_stand_in, x[:2]))
+    arrays = bool(x) and all(part is None or len(getattr(part, "shape", ())) for part in x[:2])
     if shape is None:
-        several = arrays and not isinstance(x[0], list) and len(x) != rows
+        several = arrays and len(x) != rows
     elif isinstance(shape, Mapping) or isinstance(shape[0], list | tuple | Mapping):
         several = True
     elif len(x) == 1 and len(getattr(x[0], "shape", ())) == len(shape):
@@ -77,11 +77,6 @@ def as_nest(x: Inputs, shape: Shape, rows: int | None = None) -> Inputs:
     else:
         several = False
     return tuple(x) if several else np.asarray(x)
-
-
-def _stand_in(part: object) -> object:
-    """Something with the dimensions of `part`, which is cheap to look at."""
-    return np.empty((0,) * len(part.shape)) if hasattr(part, "shape") else part
 
 
 def read_rows(part: ArrayLike, rows: np.ndarray, keep_sparse: bool) -> ArrayLike:

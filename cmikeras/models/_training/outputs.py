@@ -10,8 +10,8 @@ from keras import ops
 
 from cmikeras._core.attributes import CONTINUOUS
 from cmikeras._core.checks import check_number
-from cmikeras._core.label_tensors import Tensors
-from cmikeras._core.types import Tensor
+from cmikeras._core.label_tensors import Config, Tensors
+from cmikeras._core.types import Config, Tensor
 
 Kinds = Mapping[str, int | str]  # A class count, "continuous", or anything else for a raw output.
 RowLoss = Callable[[Tensor, Tensor], Tensor]
@@ -181,11 +181,11 @@ def _arguments_for(
     function = keras.metrics.get(given) if isinstance(given, str) else given
     if inspect.isfunction(function):
         parameter = inspect.signature(function).parameters.get("from_logits")
-        name, from_logits = function.__name__, parameter and parameter.default
+        name, from_logits = function.__name__, getattr(parameter, "default", None)
     else:
         name = type(scorer).__name__
         stock = type(scorer).__module__.startswith("keras.") and "Wrapper" not in name
-        config = getattr(scorer, "get_config", dict)() if stock else {}
+        config: Config = getattr(scorer, "get_config", dict)() if stock else {}
         from_logits = getattr(scorer, "from_logits", config.get("from_logits"))
     binary = kind == 2 and (isinstance(scorer, _OF_ONE_CLASS) or name.lower().startswith("binary"))
     return functools.partial(_for_classes, binary=binary, from_logits=from_logits)
