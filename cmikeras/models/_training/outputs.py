@@ -10,7 +10,7 @@ from keras import ops
 
 from cmikeras._core.attributes import CONTINUOUS
 from cmikeras._core.checks import check_number
-from cmikeras._core.label_tensors import Config, Tensors
+from cmikeras._core.label_tensors import Tensors
 from cmikeras._core.types import Config, Tensor
 
 Kinds = Mapping[str, int | str]  # A class count, "continuous", or anything else for a raw output.
