@@ -17,7 +17,7 @@ _LAZY_MODULES = (
     "plots",
     "theory",
 )
-_LAZY_FUNCTIONS = ("compare", "predict")
+_LAZY_FUNCTIONS = ("compare", "export", "predict")
 
 __all__ = ["layers", "models", "penalties"]
 __all__ += [*_LAZY_MODULES, *_LAZY_FUNCTIONS]

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from cmikeras import __version__
+from cmikeras._core.methods import METHODS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,13 +20,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name must not stop a finished job.
         sys.stdout.reconfigure(errors="backslashreplace")
 
-    from cmikeras._compare import compare, predict
-    from cmikeras._compare.tables import csv_text
+    from cmikeras._compare import compare, export, predict
+    from cmikeras._inputs.tables import csv_text
 
     try:
         if command == "compare":
             result = compare(**options)
             print(f"\n{result}\n\nReport: {result.report}\nModel:  {result.model}")
+        elif command == "export":
+            print(f"SavedModel: {export(**options)}")
         else:
             table = predict(**options)
             out = options["out"]
@@ -59,7 +62,10 @@ def _parser() -> argparse.ArgumentParser:
         help="a CSV, .npy or .npz file, or a folder of images (default: the built-in digit pairs)",
     )
     add("--labels", metavar="CSV", help="the labels, unless the data holds them")
-    add("--attributes", type=_names, metavar="A,B", help="the label columns")
+    add("--target", type=_names, metavar="A,B", help="the columns to predict")
+    add("--nuisance", type=_names, metavar="A,B", help="the columns not to lean on")
+    add("--attributes", type=_names, metavar="A,B", help="instead: label columns, all predicted")
+    add("--subject", metavar="COLUMN", help="rows that share it stay in one part of the split")
     add("--split", metavar="COLUMN", help="says train, validation or test (default: 'split')")
     add("--ignore", type=_names, metavar="A,B", help="columns that are neither features nor labels")
     add("--image-size", type=int, metavar="N", help="pixels a side (default: 64)")
@@ -69,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         "--methods",
         type=_names,
         metavar="A,B",
-        help="some of base, mi, cmi, weights, logits, dro, dfr, cmi+logits (default: all that fit)",
+        help=f"some of {', '.join(METHODS)} (default: all that fit)",
     )
     add("--seeds", type=int, metavar="N", help="runs of each method (default: 3)")
     add("--steps", type=int, metavar="N", help="of a run (default: 20 passes, at least 2000)")
@@ -84,6 +90,13 @@ def _parser() -> argparse.ArgumentParser:
     add = commands.add_parser("predict", help=about, description=about).add_argument
     add("model", help="model.keras, or the report's folder")
     add("data", nargs="+", help="a CSV, .npy or .npz file, or images and folders of images")
+    add("--probabilities", action="store_true", help="add the probability of every class")
     add("--out", metavar="CSV", help="where to write the predictions (default: print them)")
     add("--overwrite", action="store_true", help="replace that file")
+
+    about = "Write the model that compare chose as a TensorFlow SavedModel that takes raw inputs."
+    add = commands.add_parser("export", help=about, description=about).add_argument
+    add("model", help="model.keras, or the report's folder")
+    add("out", help="the folder to make")
+    add("--overwrite", action="store_true", help="replace an earlier SavedModel")
     return parser

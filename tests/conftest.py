@@ -1,6 +1,9 @@
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
 ROOT = Path(__file__).parent.parent
 
@@ -17,3 +20,38 @@ def shared():
 @pytest.fixture(scope="session")
 def fixtures():
     return ROOT / "tests" / "fixtures"
+
+
+@pytest.fixture(scope="session")
+def draw_table():
+    """Two labels at correlation 0.8, each with a noisy feature, the second in other units."""
+
+    def draw(rows, *, noise=1.0, seed=0):
+        generator = np.random.default_rng(seed)
+        first = generator.integers(2, size=rows)
+        second = np.where(generator.random(rows) < 0.9, first, 1 - first)
+        x = np.stack([first, second], 1) * 2 - 1 + generator.normal(0, noise, (rows, 2))
+        return pd.DataFrame(
+            {
+                "hue": x[:, 0],
+                "grams": 5000 + 300 * x[:, 1],
+                "colour": np.array(["green", "red"])[first],
+                "ripe": np.array(["no", "yes"])[second],
+            }
+        )
+
+    return draw
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """Sixty flat images and labels.csv. Red shows the colour, and blue whether it is ripe."""
+    folder = tmp_path / "photos"
+    (folder / "img").mkdir(parents=True)
+    lines = ["file,colour,ripe"]
+    for row in range(60):
+        red, ripe = row % 2, row // 2 % 2
+        Image.new("RGB", (24, 20), (200 * red, row, 200 * ripe)).save(folder / f"img/p{row:02}.png")
+        lines.append(f"img/p{row:02}.png,{['green', 'red'][red]},{['no', 'yes'][ripe]}")
+    (folder / "labels.csv").write_text("\n".join(lines) + "\n")
+    return folder

@@ -2,21 +2,28 @@
 
 import dataclasses
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import keras
 import pandas as pd
 
-from cmikeras._compare.data import load_data
-from cmikeras._compare.digits import digit_data
-from cmikeras._compare.encoders import image_shape, make_encoder, open_encoder
 from cmikeras._compare.figures import summary_figure
-from cmikeras._compare.methods import METHODS, choose_methods
 from cmikeras._compare.report import check_folder, write_outputs
-from cmikeras._compare.selection import Outcome, judge
-from cmikeras._compare.training import make_budget, train_all
+from cmikeras._compare.verdict import Verdict, reach_verdict
+from cmikeras._compare.wording import recommendation
 from cmikeras._core.checks import check_choice, check_integer, check_number
+from cmikeras._core.files import remove_leftovers
+from cmikeras._core.methods import METHODS
+from cmikeras._core.roles import Names, as_names
+from cmikeras._core.types import ArrayLike, FilePath
+from cmikeras._inputs.digits import digit_task
+from cmikeras._inputs.encoders import image_shape, make_encoder, open_encoder
+from cmikeras._inputs.loading import LabelSource, load_task
+from cmikeras._methods.contest import make_recipe, train_all
+from cmikeras._methods.entrants import choose_methods
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,8 +48,8 @@ class Comparison:
         table: A row for each method, as in results.csv, indexed by method.
         curves: Test accuracy by method and correlation, as in curves.csv.
         groups: Test accuracy by method and group, as in groups.csv.
-        recommended: The name of the chosen method.
-        recommendation: The verdict in words, with its ties.
+        recommended: The name of the saved model's method.
+        recommendation: The verdict in words. It says whether the evidence shows a winner.
         notes: What limits the result.
         report: The path of the HTML report.
         model: The path of the chosen model.
@@ -56,34 +63,38 @@ class Comparison:
     notes: list[str]
     report: Path
     model: Path
-    _outcome: Outcome
+    _verdict: Verdict
 
     def figure(self) -> "Figure":
         """Draw the report's figure."""
-        return summary_figure(self._outcome)
+        return summary_figure(self._verdict)
 
     def __repr__(self) -> str:
-        shown = self.table[[name for name in _SHOWN if name in self.table]].rename(columns=_SHOWN)
+        shown = self.table[list(_SHOWN)].dropna(axis=1, how="all").rename(columns=_SHOWN)
         shown = shown.assign(verdict=self.table["verdict"]).rename_axis(None)
         shown.index = [METHODS[name].title for name in shown.index]
-        return f"{shown.to_string(float_format='{:.3f}'.format)}\n\n{self.recommendation}"
+        text = shown.to_string(float_format="{:.3f}".format, na_rep="unknown")
+        return f"{text}\n\n{self.recommendation}"
 
 
 def compare(
-    data: Any = None,
-    labels: Any = None,
+    data: ArrayLike | FilePath | None = None,
+    labels: LabelSource = None,
     *,
-    attributes: Sequence[str] | None = None,
-    split: Any = None,
-    ignore: Sequence[str] | None = None,
-    encoder: Any = None,
+    target: Names = None,
+    nuisance: Names = None,
+    attributes: Names = None,
+    subject: str | None = None,
+    split: ArrayLike | str | None = None,
+    ignore: Names = None,
+    encoder: keras.Model | FilePath | None = None,
     image_size: int | None = None,
     methods: Sequence[str] | None = None,
     seeds: int | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
-    out: str | os.PathLike[str] = "cmikeras-report",
+    out: FilePath = "cmikeras-report",
     overwrite: bool = False,
     progress: bool = True,
 ) -> Comparison:
@@ -96,14 +107,20 @@ def compare(
         data: An array, a DataFrame, a .npy, .npz or CSV file, or a folder of images. `None` runs
             four methods with one seed on the built-in digit pairs.
         labels: A dict of 1-D arrays, a DataFrame or a CSV file, unless `data` holds the labels.
-        attributes: The label columns. By default all but those of file names and the split.
+        target: The column, or columns, to predict and to score.
+        nuisance: The columns that the model should not lean on. With the targets they form the
+            groups. They are no features, and new rows need not hold them. Numbers such as ages
+            are cut into four ranges.
+        attributes: Instead of those two, label columns that are all targets. By default all
+            columns of `labels` but those of file names and the split.
+        subject: A column. Rows that share its value stay in one part of the split.
         split: A column, or an array, of "train", "validation" and "test". By default the column
             "split" if there is one, or else a stratified 60/20/20 split.
         ignore: Columns that are neither features nor labels.
         encoder: "mlp", "convnet", "convnet-flip", a Keras model or a .keras file. By default
             "convnet" for images and "mlp" for the rest. Your model is copied, never changed.
         image_size: The side that image files are resized to; 64 by default.
-        methods: Some of "base", "mi", "cmi", "weights", "logits", "dro", "dfr" and "cmi+logits".
+        methods: Names such as "base", "cmi" and "logits"; by default all that fit the labels.
         seeds: Runs of each method; 3 by default.
         steps: Training steps of a run. By default 20 passes over the data, and at least 2,000.
         batch_size: By default 100, or five rows a class if that is more.
@@ -117,75 +134,71 @@ def compare(
     >>> labels = {"east": x[:, 0] > 0, "north": x[:, 1] > 0}
     >>> quick = dict(methods=["logits"], seeds=1, steps=100, progress=False)
     >>> with tempfile.TemporaryDirectory() as out:
-    ...     result = compare(x, labels, out=out, **quick)
+    ...     result = compare(x, labels, target="east", nuisance="north", out=out, **quick)
     >>> result.recommended, result.report.name
     ('logits', 'report.html')
     """
-    attributes, ignore = _names("attributes", attributes), _names("ignore", ignore)
-    for name in (methods := _names("methods", methods)) or ():
+    for name in (methods := as_names("methods", methods)) or ():
         check_choice("methods", name, METHODS)
     for name, value in {"seeds": seeds, "steps": steps, "batch_size": batch_size}.items():
         if value is not None:
             check_integer(name, value, minimum=2 if name == "batch_size" else 1)
     if learning_rate is not None:
         check_number("learning_rate", learning_rate, low=1e-12)
-    folder = Path(out).expanduser()
+    folder, start = Path(out).expanduser(), time.time()
     check_folder(folder, overwrite)
     encoder = open_encoder(encoder)
 
+    described = (labels, target, nuisance, attributes, subject, split, ignore, image_size)
     if data is None:
-        if any(each is not None for each in (labels, attributes, split, ignore, image_size)):
+        if any(each is not None for each in described):
             raise ValueError("Options that describe your data were given, but no `data`.")
-        loaded = digit_data(_DEMO_THOUSANDS)
+        task = digit_task(_DEMO_THOUSANDS)
         encoder, methods = encoder or "mlp", methods or _DEMO_METHODS
         seeds, steps = seeds or _DEMO_SEEDS, steps or _DEMO_STEPS
     else:
         is_folder = isinstance(data, str | os.PathLike) and Path(data).expanduser().is_dir()
-        loaded = load_data(
+        task = load_task(
             data,
             labels,
+            target=target,
+            nuisance=nuisance,
             attributes=attributes,
+            subject=subject,
             split=split,
-            ignore=ignore or (),
+            ignore=ignore,
             image_shape=image_shape(encoder if is_folder else None, image_size),
             progress=progress,
         )
-    chosen, skipped = choose_methods(loaded, methods)
-    network = make_encoder(encoder, loaded)
-    budget = make_budget(loaded, network, seeds or _SEEDS, steps, batch_size, learning_rate)
-    notes = loaded.notes + skipped
+    entrants, skipped = choose_methods(task, methods)
+    network, seeds = make_encoder(encoder, task), seeds or _SEEDS
+    recipe = make_recipe(task, network, steps, batch_size, learning_rate)
+    notes = [*task.notes, *network.notes, *skipped]
     if progress:
         print(
-            f"Data: {loaded.source}, {len(loaded.x):,} rows, classes {loaded.attributes}. "
-            f"Runs: {len(chosen) * budget.seeds}, of {budget.steps:,} steps each.",
+            f"Data: {task.source}, {len(task.x):,} rows, classes {task.sizes}. "
+            f"Runs: {len(entrants) * seeds}, of {recipe.steps:,} steps each.",
             *(f"Note: {note}" for note in notes),
             sep="\n",
             flush=True,
         )
-    runs = train_all(loaded, network, chosen, budget, folder / "runs", progress=progress)
-    outcome = judge(loaded, runs)
-    if progress:
-        for note in outcome.notes:
-            print(f"Note: {note}")
+    runs = train_all(task, network, entrants, recipe, seeds, folder / "runs", progress=progress)
+    verdict = reach_verdict(task, runs)
+    for note in verdict.notes if progress else ():
+        print(f"Note: {note}")
+    notes += verdict.notes
     check_folder(folder, overwrite)  # Another job may have finished there since.
-    write_outputs(folder, loaded, outcome, notes + outcome.notes, network.name, budget)
+    write_outputs(folder, verdict, notes, network.name, recipe)
+    for place in (folder, folder / "runs"):
+        remove_leftovers(place, start)
     return Comparison(
-        outcome.table.set_index("method"),
-        outcome.curves,
-        outcome.groups,
-        outcome.chosen.method,
-        outcome.recommendation,
-        notes + outcome.notes,
+        verdict.table,
+        verdict.curves,
+        verdict.groups,
+        verdict.chosen.method,
+        recommendation(verdict),
+        notes,
         folder / "report.html",
         folder / "model.keras",
-        outcome,
+        verdict,
     )
-
-
-def _names(argument: str, value: Any) -> list[str] | None:
-    if value is None:
-        return None
-    names = [value] if isinstance(value, str) else list(value)
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError(f"`{argument}` must be a list of names. Received: {value!r}.")
-    return names

@@ -10,15 +10,17 @@ import jinja2
 import keras
 
 from cmikeras import __version__
-from cmikeras._compare.data import Data
 from cmikeras._compare.figures import summary_figure
-from cmikeras._compare.groups import correlations, group_counts
-from cmikeras._compare.methods import METHODS
 from cmikeras._compare.model_file import write_model
-from cmikeras._compare.selection import Outcome
-from cmikeras._compare.tables import csv_text
-from cmikeras._compare.training import Budget
+from cmikeras._compare.verdict import Verdict
+from cmikeras._compare.wording import recommendation
 from cmikeras._core.files import atomic_path
+from cmikeras._core.groups import select
+from cmikeras._core.methods import METHODS
+from cmikeras._inputs.diagnosis import correlations, count_table
+from cmikeras._inputs.limits import MIN_GROUP_ROWS
+from cmikeras._inputs.tables import csv_text
+from cmikeras._methods.recipe import Recipe
 
 OUTPUTS = ("report.html", "results.csv", "curves.csv", "groups.csv", "figure.png", "model.keras")
 
@@ -34,47 +36,54 @@ def check_folder(folder: Path, overwrite: bool) -> None:
 
 
 def write_outputs(
-    folder: Path, data: Data, outcome: Outcome, notes: list[str], encoder: str, budget: Budget
+    folder: Path, verdict: Verdict, notes: list[str], encoder: str, recipe: Recipe
 ) -> None:
     """Everything is written under other names first, so that a kill leaves no half report."""
-    picture = io.BytesIO()
-    summary_figure(outcome).savefig(picture, format="png", dpi=150)
-    contents = {
-        "report.html": _render(data, outcome, notes, encoder, budget, picture.getvalue()).encode(),
-        "figure.png": picture.getvalue(),
-    }
-    tables = {"results": outcome.table, "curves": outcome.curves, "groups": outcome.groups}
+    pictures = [_png(verdict, narrow=False), _png(verdict, narrow=True)]
+    page = _render(verdict, notes, encoder, recipe, pictures)
+    contents = {"report.html": page.encode(), "figure.png": pictures[0]}
+    results = verdict.table.reset_index()
+    tables = {"results": results, "curves": verdict.curves, "groups": verdict.groups}
     for name, table in tables.items():  # Excel takes a file without the mark for Windows-1252.
         contents[f"{name}.csv"] = csv_text(table).encode("utf-8-sig")
     with contextlib.ExitStack() as stack:
         paths = {name: stack.enter_context(atomic_path(folder / name)) for name in OUTPUTS}
-        write_model(outcome.chosen.model, paths["model.keras"], data, outcome.chosen.method)
+        write_model(verdict.chosen.model, paths["model.keras"], verdict.task, verdict.chosen.method)
         for name, content in contents.items():
             paths[name].write_bytes(content)
 
 
+def _png(verdict: Verdict, *, narrow: bool) -> bytes:
+    picture = io.BytesIO()
+    summary_figure(verdict, narrow=narrow).savefig(picture, format="png", dpi=150)
+    return picture.getvalue()
+
+
 def _render(
-    data: Data, outcome: Outcome, notes: list[str], encoder: str, budget: Budget, picture: bytes
+    verdict: Verdict, notes: list[str], encoder: str, recipe: Recipe, pictures: list[bytes]
 ) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["count"] = "{:,}".format
     template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
-    training = data.rows(data.split["train"])[1]
-    by_group = outcome.groups.pivot(index="group", columns="method", values="accuracy")
+    task = verdict.task
+    training = select(task.labels, task.split["train"])
+    by_group = verdict.groups.pivot(index="group", columns="method", values="accuracy")
     return environment.from_string(template).render(
-        data=data,
-        outcome=outcome,
+        task=task,
+        verdict=verdict,
+        recommendation=recommendation(verdict),
         notes=notes,
         encoder=encoder,
-        budget=budget,
+        recipe=recipe,
         methods=METHODS,
-        rows=outcome.table.to_dict("records"),
-        correlations=correlations(training, data.classes).to_dict("records"),
-        counts=group_counts(data.labels, data.classes, data.split),
-        labelled={name: int((column >= 0).sum()) for name, column in data.labels.items()},
-        by_group=by_group.loc[outcome.groups.group.unique(), list(outcome.table.method)],
-        picture=base64.b64encode(picture).decode(),
+        min_rows=MIN_GROUP_ROWS,
+        rows=verdict.table.to_dict("index"),
+        correlations=correlations(training, task.classes).to_dict("records"),
+        counts=count_table(task),
+        labelled={name: int((column >= 0).sum()) for name, column in task.labels.items()},
+        by_group=by_group.loc[verdict.groups.group.unique(), list(verdict.table.index)],
+        pictures=[base64.b64encode(picture).decode() for picture in pictures],
         software=f"cmikeras {__version__}, Keras {keras.__version__} on {keras.config.backend()}",
     )

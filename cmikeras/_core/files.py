@@ -1,12 +1,17 @@
 """The cache folder, and writes that a kill cannot leave half done."""
 
 import contextlib
+import glob
 import os
+import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
+
+from cmikeras._core.types import FilePath
 
 
 def cache_dir() -> Path:
@@ -16,13 +21,38 @@ def cache_dir() -> Path:
 
 @contextlib.contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary file name with the same suffix, which becomes `path` on success."""
+    """Yield a temporary name with the same suffix, whose file or folder then becomes `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    temporary, start = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}"), time.time()
     try:
         yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
+        if temporary.is_dir():
+            _remove(path)
+        else:
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
         temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        _remove(temporary)
+    remove_leftovers(path.parent, start, glob.escape(path.name))
+
+
+def remove_leftovers(folder: Path, before: float, pattern: str = "*") -> None:
+    """Remove what killed writers left. Anything touched since `before` may belong to a live one."""
+    for path in folder.glob(f".partial-*-{pattern}"):
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime <= before:
+                _remove(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def existing_path(value: FilePath, argument: str) -> Path:
+    if not (path := Path(value).expanduser()).exists():
+        raise FileNotFoundError(f"{argument} is {str(value)!r}, which does not exist.")
+    return path

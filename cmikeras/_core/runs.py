@@ -1,17 +1,20 @@
 """A folder of finished runs, one JSON file each, found again by their settings."""
 
+import contextlib
 import hashlib
 import json
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from cmikeras._core.files import atomic_path
 
 FORMAT = 1
+
+Json: TypeAlias = Any
 
 
 def fingerprint(*arrays: np.ndarray) -> str:
@@ -27,8 +30,8 @@ def fingerprint(*arrays: np.ndarray) -> str:
     return digest.hexdigest()[:16]
 
 
-def _encode(value: Any, array: Callable[[np.ndarray], Any]) -> str:
-    def convert(item: Any) -> Any:
+def _encode(value: object, array: Callable[[np.ndarray], object]) -> str:
+    def convert(item: object) -> object:
         if isinstance(item, np.ndarray):
             return array(item)
         if isinstance(item, np.generic):
@@ -43,20 +46,26 @@ def _encode(value: Any, array: Callable[[np.ndarray], Any]) -> str:
     return json.dumps(value, default=convert)
 
 
-def run_key(settings: Mapping[str, Any]) -> str:
+def run_key(settings: Mapping[str, object]) -> str:
     """The name of a run. Order counts inside a setting, as in `attributes`, not between them."""
     return hashlib.sha256(_encode(sorted(settings.items()), fingerprint).encode()).hexdigest()[:24]
 
 
-def run_once(directory: Path | None, settings: Mapping[str, Any], run: Callable[[], Any]) -> Any:
+def run_once(
+    directory: Path | None,
+    settings: Mapping[str, object],
+    run: Callable[[], object],
+    is_whole: Callable[[Json], bool] = lambda result: True,
+) -> Json:
     """Return the stored result for `settings`, or call `run` and store what it returns.
 
     The result always comes back as JSON would give it, so a resumed job equals a fresh one.
+    `is_whole` checks a stored result, and any files that belong to it.
     """
     if directory is None:
         return json.loads(_encode(run(), np.ndarray.tolist))
     path = directory / f"{run_key(settings)}.json"
-    if (record := _read(path)) is not None:
+    if (record := _read(path, is_whole)) is not None:
         return record["result"]
     directory.mkdir(parents=True, exist_ok=True)  # An unusable folder fails before the work.
     record = {
@@ -69,15 +78,18 @@ def run_once(directory: Path | None, settings: Mapping[str, Any], run: Callable[
     return record["result"]
 
 
-def _read(path: Path) -> dict[str, Any] | None:
-    try:
+def _read(path: Path, is_whole: Callable[[Json], bool]) -> Json | None:
+    if not path.exists():
+        return None
+    later = False
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
         record = json.loads(path.read_bytes())
-        version, _ = record["format"], record["result"]
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError):
-        warnings.warn(f"{path} is damaged, so its run is repeated.", stacklevel=3)
-        return None
-    if version != FORMAT:
-        raise ValueError(f"{path} has format {version}, from a later cmikeras. Upgrade to read it.")
-    return record
+        later = "result" in record and record["format"] > FORMAT
+        if not later and run_key(record["settings"]) == path.stem and is_whole(record["result"]):
+            return record
+    if later:
+        raise ValueError(
+            f"{path} has format {record['format']}, from a later cmikeras. Upgrade to read it."
+        )
+    warnings.warn(f"The run in {path} is damaged or foreign, so it is repeated.", stacklevel=3)
+    return None

@@ -7,6 +7,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from cmikeras._core.types import Config, Shape, Tensor
+
 
 @keras.saving.register_keras_serializable(package="cmikeras")
 class CropAndFlip(keras.layers.Layer):
@@ -20,7 +22,7 @@ class CropAndFlip(keras.layers.Layer):
         self.flip, self.seed = flip, seed
         self.generator = keras.random.SeedGenerator(seed)
 
-    def call(self, images: Any, training: bool = False) -> Any:
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
         if not training:
             return images
         for axis in (1, 2):
@@ -32,10 +34,10 @@ class CropAndFlip(keras.layers.Layer):
         draw = keras.random.uniform((ops.shape(images)[0], 1, 1, 1), seed=self.generator)
         return ops.where(draw < 0.5, ops.flip(images, axis=2), images)
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {**super().get_config(), "flip": self.flip, "seed": self.seed}
 
 
@@ -85,10 +87,3 @@ def convnet(
         keras.layers.Dense(latent, kernel_initializer=initializer()),
     ]
     return keras.Sequential(stack, name="encoder")
-
-
-def without_augmentation(encoder: keras.Sequential) -> keras.Sequential:
-    """The same layers and weights without `CropAndFlip`, which leaves only stock Keras layers."""
-    layers = [layer for layer in encoder.layers if not isinstance(layer, CropAndFlip)]
-    inputs = keras.Input(encoder.input_shape[1:], dtype=encoder.inputs[0].dtype)
-    return keras.Sequential([inputs, *layers], name=encoder.name)

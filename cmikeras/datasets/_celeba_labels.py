@@ -1,14 +1,14 @@
 """Parse CelebA's attribute and partition lists, as text or as CSV."""
 
-import csv
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from charset_normalizer import from_bytes
 from numpy.typing import NDArray
+
+from cmikeras._core.delimited import decode, find_separator, split_rows
 
 SPLITS = ("train", "validation", "test")
 
@@ -89,31 +89,31 @@ class _Table:
 
     def __init__(self, content: bytes, origin: str) -> None:
         self._origin = origin
-        text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-        lines = str(text or "").splitlines()
-        self._lines = [(n, line) for n, line in enumerate(lines, 1) if line.strip(' \t,;"')]
-        first = next((i for i, (_, line) in enumerate(self._lines) if _ROW.search(line)), None)
-        if first is None:
+        text = decode(content) or ""
+        if not _ROW.search(text):
             raise ValueError(
                 f"{origin} must have a line for each image, starting with a name like 000001.jpg. "
                 f"Received a file that starts with {content[:40]!r}. If a download returned a "
                 "web page, fetch the file again in a browser."
             )
-        self._first = first
-        line = self._lines[first][1]
-        self._delimiter = max(",;\t|", key=line.count)
-        if self._delimiter not in line.strip():
-            self._delimiter = ""
-        self._name = next((i for i, c in enumerate(self._split(line)) if _ROW.search(c)), 0)
+        line = next(line for line in text.splitlines() if _ROW.search(line))
+        self._delimiter = find_separator(line.strip(), ",;\t| ")
+        self._lines = list(split_rows(text, self._delimiter, origin))
+        self._first, self._name = next(
+            (row, column)
+            for row, (_, cells) in enumerate(self._lines)
+            for column, cell in enumerate(cells)
+            if _ROW.search(cell)
+        )
         # pandas writes its index as a first column without a heading.
-        corner = self._split(self._lines[max(first - 1, 0)][1])[0].strip()
+        corner = self._lines[max(self._first - 1, 0)][1][0]
         self._start = int(self._name > 0 and corner in ("", "Unnamed: 0"))
 
     def error(self, number: int, problem: str) -> ValueError:
         return ValueError(f"{self._origin}, line {number}: {problem}")
 
     def look_up(self, codes: Mapping[str, int], cell: str, number: int, expected: str) -> int:
-        key = cell.strip().lower()
+        key = cell.lower()
         with suppress(ValueError):
             key = f"{float(key):.17g}"  # Such as +1 and 1.0.
         code = codes.get(key)
@@ -122,11 +122,11 @@ class _Table:
         return code
 
     def column_names(self) -> list[str]:
-        number, line = self._lines[max(self._first - 1, 0)]
-        cells = [cell.strip() for cell in self._split(line)]
+        number, cells = self._lines[max(self._first - 1, 0)]
+        line = self._delimiter.join(cells)
         # The official text file gives the image column no heading.
         headed = cells[0].lower() in ("", "image_id", "filename", "file_name")
-        headed |= self._delimiter not in ("", "\t") or self._name > 0
+        headed |= self._delimiter not in " \t" or self._name > 0
         names = self._without_name(cells) if headed else cells
         while names and not names[-1]:
             names.pop()
@@ -143,13 +143,12 @@ class _Table:
     def rows(self, width: int) -> Iterator[tuple[int, str, list[str]]]:
         """Yield each row's line number, image and `width` cells."""
         seen: dict[str, int] = {}
-        for number, line in self._lines[self._first :]:
-            cells = self._split(line)
+        for number, cells in self._lines[self._first :]:
             name, cells = "".join(cells[self._name : self._name + 1]), self._without_name(cells)
-            stem = image_stem(name.strip())
+            stem = image_stem(name)
             if stem is None:
                 raise self.error(number, f"expected a name like 000001.jpg. Received: {name!r}.")
-            if len(cells) < width or "".join(cells[width:]).strip():
+            if len(cells) < width or "".join(cells[width:]):
                 raise self.error(
                     number, f"expected {width} value(s) after {name}. Received: {len(cells)}."
                 )
@@ -159,8 +158,3 @@ class _Table:
 
     def _without_name(self, cells: list[str]) -> list[str]:
         return cells[self._start : self._name] + cells[self._name + 1 :]
-
-    def _split(self, line: str) -> list[str]:
-        if not self._delimiter:
-            return line.split()
-        return next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True))

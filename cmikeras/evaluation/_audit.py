@@ -1,7 +1,6 @@
 """Measure the dependence between a trained model's subspaces that the labels do not explain."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -147,7 +146,7 @@ def _held_out(
     return true, np.hstack(means), np.log(sums / total)
 
 
-def _check_subspaces(subspaces: Any) -> dict[str, np.ndarray]:
+def _check_subspaces(subspaces: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     if not isinstance(subspaces, Mapping):
         raise TypeError(
             "`subspaces` must be a dict from name to array, as `model.encode(x)` returns. "
@@ -174,7 +173,11 @@ def _check_subspaces(subspaces: Any) -> dict[str, np.ndarray]:
     return codes
 
 
-def _check_columns(labels: Any, attributes: Any, codes: dict[str, np.ndarray]) -> Labels:
+def _check_columns(
+    labels: Mapping[str, ArrayLike],
+    attributes: Mapping[str, int | str] | None,
+    codes: dict[str, np.ndarray],
+) -> Labels:
     if isinstance(labels, pd.DataFrame):
         labels = {name: labels[name].to_numpy() for name in labels.columns}
     check_names(labels, None, "labels")

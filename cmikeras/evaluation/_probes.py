@@ -3,7 +3,6 @@
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,15 +14,16 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from cmikeras._core.attributes import CONTINUOUS, Labels, check_labels, check_names, is_labelled
 from cmikeras._core.checks import check_choice, check_seed
 from cmikeras._core.linalg import whitening
+from cmikeras._core.types import ArrayLike
 
 _PROBES = ("linear", "nonlinear")
 
 
 def probe_table(
-    codes: Mapping[str, Any],
-    labels: Mapping[str, Any],
-    test_codes: Mapping[str, Any],
-    test_labels: Mapping[str, Any],
+    codes: Mapping[str, ArrayLike],
+    labels: Mapping[str, ArrayLike],
+    test_codes: Mapping[str, ArrayLike],
+    test_labels: Mapping[str, ArrayLike],
     *,
     probes: Sequence[str] = _PROBES,
     within: bool = True,
@@ -94,7 +94,7 @@ def probe_table(
     return pd.DataFrame(table, columns=columns)
 
 
-def _check_codes(codes: Any, argument: str) -> dict[str, np.ndarray]:
+def _check_codes(codes: Mapping[str, ArrayLike], argument: str) -> dict[str, np.ndarray]:
     if not isinstance(codes, Mapping) or not codes:
         raise TypeError(
             f"`{argument}` must be a dict from subspace name to an array, as `encode` returns. "
@@ -113,7 +113,9 @@ def _check_codes(codes: Any, argument: str) -> dict[str, np.ndarray]:
     return checked
 
 
-def _check_labels(labels: Any, like: Labels | None, codes: Labels, argument: str) -> Labels:
+def _check_labels(
+    labels: Mapping[str, ArrayLike], like: Labels | None, codes: Labels, argument: str
+) -> Labels:
     if hasattr(labels, "columns"):
         labels = dict(labels)
     check_names(labels, like, argument)
@@ -145,14 +147,16 @@ def _score(probe: str | None, fitted: tuple, held_out: tuple, seed: int) -> floa
     return float(np.mean(predictions == test_y))
 
 
-def _guess(y: np.ndarray) -> Any:
+def _guess(y: np.ndarray) -> ArrayLike:
     if y.dtype.kind == "f":
         return y.mean()
     classes, counts = np.unique(y, return_counts=True)
     return classes[counts.argmax()]
 
 
-def _predict(probe: str | None, z: np.ndarray, y: np.ndarray, test_z: np.ndarray, seed: int) -> Any:
+def _predict(
+    probe: str | None, z: np.ndarray, y: np.ndarray, test_z: np.ndarray, seed: int
+) -> ArrayLike:
     if probe is None or (y == y[0]).all() or (z == z[0]).all():
         return _guess(y)
     white = whitening(np.atleast_2d(np.cov(z - z[0], rowvar=False)))

@@ -1,22 +1,19 @@
 """Accuracy for each label combination, and at any correlation."""
 
-import itertools
+import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from cmikeras._core.attributes import (
-    Attributes,
-    Labels,
-    check_attributes,
-    check_labels,
-    check_names,
-)
+from cmikeras._core.attributes import Labels, check_attributes, check_labels
 from cmikeras._core.checks import check_choice, check_number
+from cmikeras._core.groups import group_labels, group_numbers, is_complete
 from cmikeras._core.joint import MAX_GROUPS, joint
+from cmikeras._core.roles import Names, as_names, assign_roles
+from cmikeras._core.types import ArrayLike
+from cmikeras.evaluation._intervals import wilson
+from cmikeras.evaluation._scorer import GroupScores, hits
 
 _MAX_CONFUSION_GROUPS = 2048
 _COLUMNS = ("count", "errors", "accuracy", "low", "high")
@@ -27,66 +24,64 @@ class ShiftReport:
 
     Attributes:
         groups: A row for each group, empty ones too, with its labels, `count`, `errors` (rows with
-            any attribute wrong), `accuracy` (every attribute right), that accuracy's Wilson
-            interval `low` to `high`, and `<name>_accuracy` for each attribute.
+            any target wrong), `accuracy` (every target right), that accuracy's Wilson interval
+            `low` to `high`, and `<name>_accuracy` for each target.
         unlabelled: How many rows lack a label. They are in no group, and in no average.
     """
 
     def __init__(
         self, labels: Labels, guesses: Labels, sizes: list[int], confidence: float
     ) -> None:
-        self._names, self._sizes = list(labels), sizes
-        truth, guess = np.stack(list(labels.values())), np.stack(list(guesses.values()))
-        complete = (truth >= 0).all(axis=0)
-        self.unlabelled = int((~complete).sum())
-        truth, guess = truth[:, complete], guess[:, complete]
-        self._pairs = [np.ravel_multi_index(tuple(table), sizes) for table in (truth, guess)]
-        self._z = stats.norm.ppf((1 + confidence) / 2)
+        self._sizes = dict(zip(labels, sizes, strict=True))
+        self._targets = {name: self._sizes[name] for name in guesses}
+        group = group_numbers(labels, self._sizes)
+        self._scores = scores = GroupScores(
+            group, hits(labels, [guesses]), math.prod(sizes), confidence=confidence
+        )
+        self._guessed = group_numbers(guesses, self._targets)[group >= 0]
+        self.unlabelled = int((group < 0).sum())
 
-        groups = pd.DataFrame(itertools.product(*map(range, sizes)), columns=self._names)
-        counts = groups["count"] = np.bincount(self._pairs[0], minlength=len(groups))
-        divisor = np.where(counts > 0, counts, np.nan)
-
-        def per_group(values: np.ndarray) -> np.ndarray:
-            return np.bincount(self._pairs[0], values, len(groups))
-
-        right = truth == guess
-        groups["errors"] = per_group(~right.all(axis=0)).astype(int)
-        groups["accuracy"] = share = 1 - groups["errors"] / divisor
-        pull = self._z**2 / divisor
-        half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-        groups["low"] = ((share + pull / 2 - half) / (1 + pull)).clip(0, share)
-        groups["high"] = ((share + pull / 2 + half) / (1 + pull)).clip(share, 1)
-        for name, hits in zip(self._names, right, strict=True):
-            groups[f"{name}_accuracy"] = per_group(hits) / divisor
-        self.groups = groups
-        self._means = per_group(right.mean(axis=0)) / divisor
-        self._variances = (per_group(right.mean(axis=0) ** 2) / divisor - self._means**2) / divisor
+        share = scores.accuracy[0]
+        errors = np.rint(np.nan_to_num(1 - share) * scores.count).astype(int)
+        columns = (scores.count, errors, share, *wilson(share, scores.count, scores.tail))
+        self.groups = pd.DataFrame(group_labels(self._sizes)).assign(
+            **dict(zip(_COLUMNS, columns, strict=True))
+        )
+        for name, means in zip(guesses, scores.means(scores.right[0]), strict=True):
+            self.groups[f"{name}_accuracy"] = means
 
     @property
     def worst_group_accuracy(self) -> float:
-        """The lowest share of a non-empty group's rows that have every attribute right."""
-        return float(self.groups["accuracy"].min())
+        """The lowest share of a non-empty group's rows that have every target right."""
+        return float(np.nanmin(self._scores.accuracy))
+
+    @property
+    def worst_group_interval(self) -> tuple[float, float]:
+        """For the true accuracy of the worst group, allowing for its being the lowest of many.
+
+        It starts at 0 if a group is empty, since that one could be the worst.
+        """
+        return self._scores.worst()[1:]
 
     @property
     def accuracy(self) -> float:
-        """The mean accuracy per attribute, with each group weighted by its count."""
-        return float(np.nansum(self._means * self.groups["count"]) / self.groups["count"].sum())
+        """The mean accuracy per target, with each group weighted by its count."""
+        return float(self._scores.right.mean())
 
     def accuracy_at(self, correlation: float, *, attribute: str | None = None) -> float:
-        """The mean accuracy per attribute, or one's, with the groups weighted to `correlation`.
+        """The mean accuracy per target, or one's, with the groups weighted to `correlation`.
 
         Every class is equally frequent under these weights, so at 0 all groups count alike.
         """
-        check_choice("attribute", attribute, [None, *self._names])
-        means = self.groups[f"{attribute}_accuracy"] if attribute else self._means
-        return float(np.nansum(self._weights(correlation) * means))
+        check_choice("attribute", attribute, [None, *self._targets])
+        weights = self._weights(correlation)
+        if attribute:
+            return float(np.nansum(weights * self.groups[f"{attribute}_accuracy"]))
+        return self._scores.in_mix(weights).value
 
     def interval_at(self, correlation: float) -> tuple[float, float]:
         """A normal confidence interval for `accuracy_at`, from sampling the rows."""
-        variance = max(np.nansum(self._weights(correlation) ** 2 * self._variances), 0)
-        centre, half = self.accuracy_at(correlation), float(self._z * np.sqrt(variance))
-        return max(centre - half, 0.0), min(centre + half, 1.0)
+        return self._scores.in_mix(self._weights(correlation))[1:]
 
     def confusion(self) -> pd.DataFrame:
         """Counts of true label combinations (rows) against predicted ones (columns)."""
@@ -95,21 +90,26 @@ class ShiftReport:
                 f"A joint confusion matrix takes at most {_MAX_CONFUSION_GROUPS} groups. "
                 f"Received: {size}. Make the report for fewer attributes."
             )
-        counts = np.bincount(self._pairs[0] * size + self._pairs[1], minlength=size**2)
-        index = pd.MultiIndex.from_frame(self.groups[self._names])
-        return pd.DataFrame(counts.reshape(size, size), index=index, columns=index)
+        index, columns = (
+            pd.MultiIndex.from_frame(pd.DataFrame(group_labels(sizes)))
+            for sizes in (self._sizes, self._targets)
+        )
+        counts = np.zeros((size, len(columns)), int)
+        np.add.at(counts, (self._scores.group, self._guessed), 1)
+        return pd.DataFrame(counts, index, columns)
 
     def __repr__(self) -> str:
+        low, high = self.worst_group_interval
         return (
             f"{self.groups.round(3).to_string(index=False)}\n"
-            f"Accuracy per attribute, groups weighted by count: {self.accuracy:.3f}. "
-            f"Worst group, every attribute right: {self.worst_group_accuracy:.3f}. "
-            f"Rows that lack a label: {self.unlabelled}."
+            f"Accuracy per target, groups weighted by count: {self.accuracy:.3f}. "
+            f"Worst group, every target right: {self.worst_group_accuracy:.3f} "
+            f"({low:.3f} to {high:.3f}). Rows that lack a label: {self.unlabelled}."
         )
 
     def _weights(self, correlation: float) -> np.ndarray:
-        weights = joint(self._sizes, correlation).ravel()
-        empty = self.groups.loc[(weights > 0) & (self.groups["count"] == 0), self._names]
+        weights = joint(list(self._sizes.values()), correlation).ravel()
+        empty = self.groups.loc[(weights > 0) & (self.groups["count"] == 0), list(self._sizes)]
         if len(empty):
             raise ValueError(
                 f"The accuracy at correlation {correlation} needs rows of every group. Received: "
@@ -120,9 +120,11 @@ class ShiftReport:
 
 
 def shift_report(
-    labels: Mapping[str, Any],
-    predictions: Mapping[str, Any],
+    labels: Mapping[str, ArrayLike],
+    predictions: Mapping[str, ArrayLike] | ArrayLike,
     *,
+    target: Names = None,
+    nuisance: Names = None,
     attributes: Mapping[str, int] | None = None,
     confidence: float = 0.95,
 ) -> ShiftReport:
@@ -130,7 +132,11 @@ def shift_report(
 
     Args:
         labels: A dict from attribute name to classes, with -1 for missing.
-        predictions: The same keys, with classes `(rows,)` or logits `(rows, classes)`.
+        predictions: A dict for some or all of those names, or one array for the one `target`. Each
+            holds classes `(rows,)`, logits `(rows, classes)`, or one float a row for two classes:
+            a probability if all lie in [0, 1], or else a logit.
+        target: The attributes to score; by default all that are predicted.
+        nuisance: The others that form the groups; by default all other labels.
         attributes: The class counts, where the logits or the labels do not show them.
         confidence: The level of the intervals.
 
@@ -138,38 +144,57 @@ def shift_report(
     >>> report = shift_report(labels, {"a": [0, 0, 1, 1], "b": [0, 0, 1, 1]})
     >>> report.accuracy_at(1.0), report.accuracy_at(-1.0), report.worst_group_accuracy
     (1.0, 0.5, 0.0)
+    >>> shift_report(labels, {"a": [0.1, 0.6, 0.8, 0.9]}).groups["accuracy"].tolist()
+    [1.0, 0.0, 1.0, 1.0]
     """
     confidence = check_number("confidence", confidence, low=0.01, high=0.9999)
-    given = None if attributes is None else check_attributes(attributes)
-    truth = check_labels(labels, given)
-    check_names(predictions, truth, "predictions")
-    kinds: Attributes = {}
-    guesses = {}
-    for name, column in truth.items():
-        guess, width = np.asarray(predictions[name]), 0
-        if column.dtype.kind == "f" or not np.isfinite(guess).all():
-            raise ValueError(
-                f"'{name}' must be a class attribute with finite predictions. Received: "
-                "continuous labels, or NaN. Leave continuous attributes out of the report."
+    given = {} if attributes is None else check_attributes(attributes)
+    truth = check_labels(labels, given or None)
+    if not isinstance(predictions, Mapping):
+        if len(names := as_names("target", target) or list(truth)) != 1:
+            raise TypeError(
+                "`predictions` must be a dict from attribute name to an array, unless `target` "
+                f"names the one that it is for. Received: {type(predictions).__name__}."
             )
-        if guess.ndim == 2 and guess.shape[1] > 1:
-            guess, width = guess.argmax(axis=1), guess.shape[1]
-        guesses[name] = guess
-        seen = int(max(column.max(initial=1), guess.max(initial=1))) + 1
-        kinds[name] = given[name] if given else width or seen
-    rows = len(column)
-    truth = check_labels(truth, kinds)
-    guesses = check_labels(guesses, kinds, rows=rows, argument="predictions")
-    sizes = [int(size) for size in kinds.values()]
+        predictions = {names[0]: predictions}
+    targets, nuisances = assign_roles(truth, predictions, target, nuisance)
+    if absent := [name for name in targets if name not in predictions]:
+        raise ValueError(f"`predictions` must cover the targets. Add the absent {absent}.")
+    sizes, guesses = {}, {}
+    for name, column in truth.items():
+        if name not in targets + nuisances:
+            continue
+        if column.dtype.kind == "f":
+            raise ValueError(f"'{name}' is continuous, so it forms no groups. Leave it out.")
+        sizes[name] = int(given.get(name) or column.max(initial=1) + 1)
+        if name in targets:
+            guesses[name], shown = _classes(name, np.asarray(predictions[name]), sizes[name])
+            sizes[name] = sizes[name] if given else shown
+    truth = check_labels({name: truth[name] for name in sizes}, sizes)
+    guesses = check_labels(
+        guesses, {name: sizes[name] for name in guesses}, rows=len(column), argument="predictions"
+    )
     if any((guess < 0).any() for guess in guesses.values()):
         raise ValueError("`predictions` must be classes from 0 up, or logits. Received: -1.")
-    if clash := set(kinds) & {*_COLUMNS, *(f"{name}_accuracy" for name in kinds)}:
+    if clash := set(sizes) & {*_COLUMNS, *(f"{name}_accuracy" for name in targets)}:
         raise ValueError(f"Rename the attributes {sorted(clash)}: the report has such columns.")
-    if np.prod(sizes, dtype=float) > MAX_GROUPS:
+    if math.prod(sizes.values()) > MAX_GROUPS:
         raise ValueError(
             f"A report takes at most {MAX_GROUPS} label combinations. Received: class counts "
-            f"{kinds}. Make it for fewer attributes."
+            f"{sizes}. Make it for fewer attributes."
         )
-    if not np.all([column >= 0 for column in truth.values()], axis=0).any():
+    if not is_complete(truth).any():
         raise ValueError("`labels` must hold rows that have every label. Received: none.")
-    return ShiftReport(truth, guesses, sizes, confidence)
+    return ShiftReport(truth, guesses, list(sizes.values()), confidence)
+
+
+def _classes(name: str, output: np.ndarray, size: int) -> tuple[np.ndarray, int]:
+    """The guessed classes, and the class count that they show beside the labels' `size`."""
+    if output.dtype.kind in "OSU" or not np.isfinite(output).all():
+        raise ValueError(f"`predictions['{name}']` must be finite numbers. Received: NaN or text.")
+    if output.ndim == 2 and output.shape[1] > 1:
+        return output.argmax(axis=1), output.shape[1]
+    numbered = ((output >= 0) & (output == np.round(output))).all()
+    if size == 2 and output.dtype.kind not in "biu" and not numbered:
+        return output > (0.5 if output.min() >= 0 and output.max() <= 1 else 0), 2
+    return output, max(size, int(output.max(initial=0)) + 1)

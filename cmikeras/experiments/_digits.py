@@ -2,18 +2,20 @@
 
 import functools
 import time
-import warnings
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 import numpy as np
 import pandas as pd
 
-from cmikeras import datasets, distribute, evaluation, models
+from cmikeras import datasets, models
 from cmikeras._core.attributes import Labels
+from cmikeras._core.methods import METHODS
 from cmikeras._core.runs import fingerprint
+from cmikeras._core.types import Batches, Config
 from cmikeras._inputs.mlp import mlp
-from cmikeras.experiments._measures import accuracies, cross_entropy
+from cmikeras._methods.recipe import Recipe, train
+from cmikeras.experiments._measures import accuracies, curve_point
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
 
@@ -23,9 +25,7 @@ TEST_CORRELATIONS = (-0.9, -0.6, -0.3, 0.0, 0.3, 0.6, 0.9)
 _SETS = {"as in training": 1, "uncorrelated": 0, "anticorrelated": -1}
 
 
-def sweep_pairs(
-    points: list[dict[str, Any]], profile: Profile, name: str, *, steps: int
-) -> pd.DataFrame:
+def sweep_pairs(points: list[Config], profile: Profile, name: str, *, steps: int) -> pd.DataFrame:
     data = fingerprint(*datasets.load_mnist("train", source=profile.mnist))
     fixed = {"source": profile.mnist, "steps": steps}
     return sweep(
@@ -61,22 +61,18 @@ def held_out(source: str | None, split: str, noise: float) -> tuple[np.ndarray, 
 
 
 def pair_model(
-    method: str, seed: int, steps: int, rates: list[float] | None = None
+    method: str,
+    pairs: Batches,
+    recipe: Recipe,
+    seed: int,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> models.SubspaceModel:
-    """The paper's MLP. `rates` asks for plain Adam for the encoder, the heads and the adversary."""
-    with distribute.default_strategy().scope():
-        model = models.SubspaceModel(
-            mlp((32, 64, 1), scale=1.0, offset=-0.5, seed=seed),
-            {"left": 2, "right": 2},
-            penalty=None if method == "base" else method,
-            seed=seed,
-        )
-        if rates:
-            encoder, head, adversary = map(keras.optimizers.Adam, rates)
-            model.compile(encoder, head_optimizer=head, adversary_optimizer=adversary)
-        else:
-            model.compile(decay_steps=steps)
-    return model
+    """The paper's MLP, trained."""
+    encoder = functools.partial(mlp, (32, 64, 1), scale=1.0, offset=-0.5, seed=seed)
+    sizes = {"left": 2, "right": 2}
+    return train(
+        METHODS[method], encoder, sizes, pairs, recipe=recipe, seed=seed, callbacks=callbacks
+    )
 
 
 def train_on_pairs(
@@ -89,33 +85,26 @@ def train_on_pairs(
     steps: int,
     curves: bool = False,
     rates: list[float] | None = None,
-) -> list[dict[str, Any]]:
+) -> list[Config]:
     """Train `pair_model`. Returns test accuracies, then validation rows with a `step`."""
     start = time.process_time()
     pairs = datasets.digit_pairs(
         *datasets.load_mnist("train", source=source), correlation, noise=noise, seed=seed
     )
-    model = pair_model(method, seed, steps, rates)
-    x, labels = held_out(source, "validation", noise)
-    rows, checks = [], CHECKS if curves else 1
-    for check in range(1, checks + 1):
-        with warnings.catch_warnings():
-            if check < checks:  # Early on, the penalty may still be warming up.
-                warnings.filterwarnings("ignore", "The penalty is still")
-            model.fit(pairs, steps_per_epoch=steps // checks, verbose=0)
-        logits = model.predict(x, batch_size=1000)
-        report = evaluation.shift_report(labels, logits)
+    recipe = Recipe(steps, checks=CHECKS if curves else 1, constant_rates=rates)
+    rows: list[Config] = []
+
+    def validate(epoch: int, logs: Config) -> None:
+        x, labels = held_out(source, "validation", noise)
+        logits = checks.model.predict(x, batch_size=1000)
         for split, sign in _SETS.items():
-            at = sign * correlation
-            rows.append(
-                {
-                    "split": split,
-                    "step": check * steps // checks,
-                    "loss": cross_entropy(labels, logits, at),
-                    "left_accuracy": report.accuracy_at(at, attribute="left"),
-                    "right_accuracy": report.accuracy_at(at, attribute="right"),
-                }
-            )
+            point = curve_point(labels, logits, sign * correlation)
+            loss = (point.pop("left_loss") + point.pop("right_loss")) / 2
+            step = (epoch + 1) * steps // recipe.checks
+            rows.append({"split": split, "step": step, "loss": loss, **point})
+
+    checks = keras.callbacks.LambdaCallback(on_epoch_end=validate)
+    model = pair_model(method, pairs, recipe, seed, [checks])
     x, labels = held_out(source, "test", noise)
     tests = accuracies(labels, model.predict(x, batch_size=1000), TEST_CORRELATIONS)
     seconds = round(time.process_time() - start, 1)  # Of all threads together.

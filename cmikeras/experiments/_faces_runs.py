@@ -1,24 +1,23 @@
 """Train on correlated faces, choose a checkpoint on validation data, and test it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import keras
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax
 
-from cmikeras._core.joint import joint
+from cmikeras._core.methods import METHODS
+from cmikeras._core.types import Config
 from cmikeras._inputs.mlp import mlp
+from cmikeras._methods.recipe import Recipe, train
 from cmikeras.callbacks import WorstGroupCheckpoint
 from cmikeras.datasets import hide_labels
-from cmikeras.distribute import default_strategy
 from cmikeras.evaluation import audit, disentanglement_scores, shift_report
 from cmikeras.experiments._faces import ATTRIBUTES, Faces, Split, at_correlation, select
+from cmikeras.experiments._measures import curve_point
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
 from cmikeras.models import SubspaceModel
-from cmikeras.penalties._information import BY_NAME
 
 OBJECTIVES = ("base", "mi", "cmi")
 STRONGEST = 0.8
@@ -26,17 +25,15 @@ SIZE = 32
 FULL_STEPS = 5000
 _PENALTY_WEIGHT = 10.0
 _WEIGHT_DECAY = 0.3
-_WARMUP_STEPS = 100
+_WARMUP_STEPS = 100  # The loss on a few labels keeps falling, so the default would outlast a run.
 _BATCH_SIZE = 100
 _CHECKPOINTS = 10
 _LATENT = 10
 
-Row = dict[str, Any]
+Row = dict[str, object]
 
 
-def run_all(
-    profile: Profile, faces: Faces, points: Sequence[Mapping[str, Any]]
-) -> dict[str, pd.DataFrame]:
+def run_all(profile: Profile, faces: Faces, points: Sequence[Config]) -> dict[str, pd.DataFrame]:
     """Run each point: `method`, `correlation`, `seed` and `steps`; maybe `share` and `latent`.
 
     Every run gives rows of the table "accuracy". One with all labels at the strongest correlation
@@ -70,8 +67,8 @@ def run_all(
                 f"batch {_BATCH_SIZE}, doubled if labels are hidden; default optimizers on "
                 f"a cosine, with weight decay {_WEIGHT_DECAY}; penalty weight {_PENALTY_WEIGHT:g} "
                 f"after {_WARMUP_STEPS} steps of warm-up; of "
-                f"{_CHECKPOINTS} checkpoints, the one with the best worst group on the fully "
-                "labelled validation split"
+                f"{_CHECKPOINTS} checkpoints, those with the penalty at full strength; of them the "
+                "one with the best worst group on the fully labelled validation split"
             ),
             "averages": (
                 "an accuracy is the mean over attributes, with the groups reweighted to the "
@@ -87,27 +84,34 @@ def _run(
     faces: Faces, method: str, correlation: float, seed: int, steps: int, share: float, latent: int
 ) -> Iterator[Row]:
     detailed = (correlation, share, latent) == (STRONGEST, 1, _LATENT)
-    train = at_correlation(faces.train, correlation, seed)
-    labelled, batch_size = len(train[0]), _BATCH_SIZE
+    subset = at_correlation(faces.train, correlation, seed)
+    labelled, batch_size = len(subset[0]), _BATCH_SIZE
     if share < 1:
-        train = train[0], hide_labels(train[1], share, seed=seed)
-        labelled, batch_size = int((train[1]["Male"] >= 0).sum()), 2 * _BATCH_SIZE
+        subset = subset[0], hide_labels(subset[1], share, seed=seed)
+        labelled, batch_size = int((subset[1]["Male"] >= 0).sum()), 2 * _BATCH_SIZE
         # Rows without any label are skipped, and most others have one, so the batch doubles. A few
         # rows repeat to fill the last batch, which saves compiling the step a second time.
-        known = np.flatnonzero(np.max(list(train[1].values()), axis=0) >= 0)
-        train = select(train, np.resize(known, len(known) + -len(known) % _BATCH_SIZE))
+        known = np.flatnonzero(np.max(list(subset[1].values()), axis=0) >= 0)
+        subset = select(subset, np.resize(known, len(known) + -len(known) % _BATCH_SIZE))
 
-    model = _model(method, train[0].shape[1:], latent, steps, seed)
     period = steps // _CHECKPOINTS
     best, curves = WorstGroupCheckpoint(*faces.validation), _Curves(faces.validation, period)
-    model.fit(
-        np.concatenate([train[0], train[0][:, :, ::-1]]),
-        {name: np.tile(column, 2) for name, column in train[1].items()},
-        batch_size=batch_size,
-        epochs=_CHECKPOINTS,
-        steps_per_epoch=period,
+    model = train(
+        METHODS[method],
+        lambda: mlp(subset[0].shape[1:], latent, scale=1 / 127.5, offset=-1, seed=seed),
+        ATTRIBUTES,
+        np.concatenate([subset[0], subset[0][:, :, ::-1]]),
+        {name: np.tile(column, 2) for name, column in subset[1].items()},
+        recipe=Recipe(
+            steps,
+            batch_size,
+            _CHECKPOINTS,
+            weight_decay=_WEIGHT_DECAY,
+            penalty_weight=_PENALTY_WEIGHT,
+            warmup_steps=_WARMUP_STEPS,
+        ),
+        seed=seed,
         callbacks=[curves, best] if detailed else [best],
-        verbose=0,
     )
     assert best.best_epoch is not None
 
@@ -145,23 +149,6 @@ def _run(
         yield from dependence.assign(table="audit").to_dict("records")
 
 
-def _model(
-    method: str, shape: tuple[int, ...], latent: int, steps: int, seed: int
-) -> SubspaceModel:
-    # The loss on a few labels keeps falling, so the default warm-up would outlast a short run.
-    penalty = BY_NAME.get(method)
-    with default_strategy().scope():
-        model = SubspaceModel(
-            mlp(shape, latent, scale=1 / 127.5, offset=-1, seed=seed),
-            ATTRIBUTES,
-            penalty=penalty(warmup_steps=_WARMUP_STEPS) if penalty else None,
-            penalty_weight=_PENALTY_WEIGHT,
-            seed=seed,
-        )
-        model.compile(decay_steps=steps, weight_decay=_WEIGHT_DECAY)
-    return model
-
-
 def _scores(model: SubspaceModel, faces: Faces, seed: int) -> dict[str, float]:
     arrays = []
     for split in (faces.validation, faces.test):
@@ -178,17 +165,13 @@ class _Curves(keras.callbacks.Callback):
         self._validation, self._period = validation, period
         self.rows: list[Row] = []
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         keys = [f"{name}_{measure}" for measure in ("loss", "accuracy") for name in ATTRIBUTES]
         start = {"table": "curves", "step": (epoch + 1) * self._period}
         self.rows.append({**start, "split": "train", **{key: float(logs[key]) for key in keys}})
 
         x, labels = self._validation
-        rows = {}
-        for name, logits in self.model.predict(x).items():
-            rows[f"{name}_loss"] = -log_softmax(logits, axis=1)[np.arange(len(x)), labels[name]]
-            rows[f"{name}_accuracy"] = logits.argmax(axis=1) == labels[name]
-        groups = pd.DataFrame(rows).groupby(list(labels.values())).mean()
+        logits = self.model.predict(x)
         for split, sign in (("correlated", 1), ("uncorrelated", 0), ("anticorrelated", -1)):
-            weights = joint(list(ATTRIBUTES.values()), sign * STRONGEST).ravel()
-            self.rows.append({**start, "split": split, **(weights @ groups).to_dict()})
+            point = curve_point(labels, logits, sign * STRONGEST)
+            self.rows.append({**start, "split": split, **point})

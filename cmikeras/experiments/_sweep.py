@@ -4,12 +4,10 @@ import contextlib
 import gc
 import inspect
 import itertools
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import loky
 import pandas as pd
@@ -17,14 +15,17 @@ from tqdm import tqdm
 
 from cmikeras._core.checks import check_integer
 from cmikeras._core.runs import run_once
+from cmikeras._core.types import Config, FilePath
+
+Grid = Mapping[str, Sequence[object]] | Sequence[Mapping[str, object]]
 
 
 def sweep(
-    run: Callable[..., Any],
-    grid: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]],
+    run: Callable[..., object],
+    grid: Grid,
     *,
-    fixed: Mapping[str, Any] | None = None,
-    directory: str | os.PathLike[str] | None = None,
+    fixed: Mapping[str, object] | None = None,
+    directory: FilePath | None = None,
     version: str | int = 0,
     runs_per_process: int | None = None,
     progress: bool = True,
@@ -70,15 +71,15 @@ def sweep(
 class _Runner:
     """Calls `run` here, or in a child process that is replaced after some runs."""
 
-    def __init__(self, run: Callable[..., Any], runs_per_process: int | None) -> None:
+    def __init__(self, run: Callable[..., object], runs_per_process: int | None) -> None:
         self._run, self._done = run, 0
         self._limit = runs_per_process and check_integer("runs_per_process", runs_per_process)
-        self._child: Any = None
+        self._child: loky.ProcessPoolExecutor | None = None
 
-    def __call__(self, settings: dict[str, Any]) -> list[dict[str, Any]]:
+    def __call__(self, settings: Config) -> list[Config]:
         if not self._limit:
             return _run(self._run, settings)
-        if self._done % self._limit == 0:
+        if self._child is None or self._done % self._limit == 0:
             self.close()
             self._child = loky.ProcessPoolExecutor(max_workers=1)
         self._done += 1
@@ -89,7 +90,7 @@ class _Runner:
             self._child.shutdown(kill_workers=True)
 
 
-def _points(grid: Any) -> list[dict[str, Any]]:
+def _points(grid: Grid) -> list[Config]:
     if not isinstance(grid, Mapping):
         points = [dict(point) for point in grid]
     else:
@@ -102,7 +103,7 @@ def _points(grid: Any) -> list[dict[str, Any]]:
     return points
 
 
-def _run(run: Callable[..., Any], settings: dict[str, Any]) -> list[dict[str, Any]]:
+def _run(run: Callable[..., object], settings: Config) -> list[Config]:
     start = time.monotonic()
     result = run(**settings)
     if time.monotonic() - start > 1:  # Collecting is slow, and a short run made no model.

@@ -1,6 +1,7 @@
 """The linear toy tasks: Figures 5b and 10 and Table 5 of Funke et al., and Table 1 learned."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -8,14 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cmikeras import datasets, distribute, evaluation, models
+from cmikeras import datasets, evaluation
 from cmikeras._core.attributes import CONTINUOUS
+from cmikeras._core.methods import METHODS
+from cmikeras._core.types import Config
 from cmikeras._inputs.mlp import mlp
+from cmikeras._methods.recipe import Recipe, train
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
-from cmikeras.penalties._information import BY_NAME
 
-METHODS = ("base", "mi", "cmi")
+OBJECTIVES = ("base", "mi", "cmi")
 STEPS = 3000
 BATCH_SIZE = 128
 GAUSSIAN_WEIGHT = 20.0  # Table 1 treats the penalty as a hard constraint.
@@ -44,18 +47,14 @@ def _train(
     **task: Any,
 ) -> keras.Model:
     count, kind = task["attributes"], CONTINUOUS if task.get("continuous") else 2
-    with distribute.default_strategy().scope():
-        model = models.SubspaceModel(
-            mlp((count,), count, hidden=()),
-            {f"s{index + 1}": kind for index in range(count)},
-            penalty=None if method == "base" else BY_NAME[method](warmup_steps=warmup_steps),
-            penalty_weight=penalty_weight,
-            seed=0,
-        )
-        model.compile(decay_steps=STEPS)
-    batches = datasets.toy_task(correlation, batch_size=BATCH_SIZE, seed=0, **task)
-    model.fit(batches, steps_per_epoch=STEPS, verbose=0)
-    return model
+    return train(
+        METHODS[method],
+        lambda: mlp((count,), count, hidden=()),
+        {f"s{index + 1}": kind for index in range(count)},
+        datasets.toy_task(correlation, batch_size=BATCH_SIZE, seed=0, **task),
+        recipe=Recipe(STEPS, penalty_weight=penalty_weight, warmup_steps=warmup_steps),
+        seed=0,
+    )
 
 
 def _draw(correlation: float, rows: int, seed: int, **task: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -73,7 +72,7 @@ def classify(
 ) -> list[dict[str, float]]:
     """Accuracy at several test correlations, beside the true inverse's on the same points."""
     mixing = _mixing(attributes, mixed)
-    task: dict[str, Any] = {
+    task: Config = {
         "attributes": attributes,
         "noise_variance": noise_variance,
         "mixing": mixing,
@@ -90,7 +89,7 @@ def classify(
 
 def regress(method: str, penalty_weight: float = GAUSSIAN_WEIGHT) -> list[dict[str, float]]:
     """Table 1's task, learned with continuous attributes."""
-    task: dict[str, Any] = {"attributes": 2, "noise_variance": 0.1, "continuous": True}
+    task: Config = {"attributes": 2, "noise_variance": 0.1, "continuous": True}
     model = _train(method, 0.8, penalty_weight, **task)
     rows = []
     for at in (-0.8, 0.0, 0.8):
@@ -115,15 +114,15 @@ def score(method: str, warmup_steps: int = SCORES_WARMUP) -> dict[str, float]:
 def run(profile: Profile) -> dict[str, pd.DataFrame]:
     keys = ("method", "attributes", "correlation", "noise_variance", "mixed")
     mixed = [("cmi", count, 0.8, 1.0, True) for count in (2, 4, 10)]
-    sweeps: dict[str, tuple[Any, Any]] = {}
+    sweeps: dict[str, tuple[Callable[..., object], Config | list[Config]]] = {}
     if profile.full:
         mixed += [("base", count, 0.8, 1.0, True) for count in (2, 4, 10)]
         tasks = itertools.product(((2, 0.8), (2, 0.95), (4, 0.8), (10, 0.8)), (0.25, 1.0, 4.0))
-        grid = [(m, *task, noise, False) for task, noise in tasks for m in METHODS]
+        grid = [(m, *task, noise, False) for task, noise in tasks for m in OBJECTIVES]
         sweeps["toy_grid"] = classify, [dict(zip(keys, point, strict=True)) for point in grid]
         sweeps["toy_scores"] = score, {"method": ["cmi", "mi", "base", "true_inverse"]}
     sweeps["toy_mixed"] = classify, [dict(zip(keys, point, strict=True)) for point in mixed]
-    sweeps["toy_gaussian"] = regress, {"method": METHODS if profile.full else ["cmi"]}
+    sweeps["toy_gaussian"] = regress, {"method": OBJECTIVES if profile.full else ["cmi"]}
     tables = {}
     for title, (function, points) in reversed(sweeps.items()):
         tables[title] = sweep(function, points, directory=profile.runs("toy"), version=SETTINGS)

@@ -1,12 +1,12 @@
 """Training with few labels: Figure 8 of Funke et al., and digit pairs with one label a row."""
 
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cmikeras._core.runs import fingerprint
+from cmikeras._methods.recipe import Recipe
 from cmikeras.datasets import digit_pairs, load_mnist
 from cmikeras.experiments._digits import TEST_CORRELATIONS, describe, held_out, pair_model
 from cmikeras.experiments._faces import load_faces
@@ -54,7 +54,7 @@ def _one_label_a_row(profile: Profile) -> pd.DataFrame:
 
 def _train_on_stream(
     seed: int, method: str, source: str | None, steps: int
-) -> list[dict[str, Any]]:
+) -> list[dict[str, float]]:
     digits = load_mnist("train", source=source)
     if method == "uncorrelated":
         pairs = digit_pairs(*digits, 0, noise=_NOISE, seed=seed)
@@ -65,7 +65,6 @@ def _train_on_stream(
         pairs = digit_pairs(*digits, _CORRELATION, noise=_NOISE, batch_size=200, seed=seed).map(
             lambda x, labels: (x, {name: (labels[name] + 1) * keep[name] - 1 for name in keep})
         )
-    model = pair_model("cmi" if method == "cmi" else "base", seed, steps)
-    model.fit(pairs, steps_per_epoch=steps, verbose=0)
+    model = pair_model("cmi" if method == "cmi" else "base", pairs, Recipe(steps), seed)
     x, labels = held_out(source, "test", _NOISE)
     return accuracies(labels, model.predict(x), TEST_CORRELATIONS)

@@ -1,33 +1,27 @@
-"""What all figures share. Each method keeps one of Okabe and Ito's colour-blind-safe colours."""
+"""What all figures share. Each method keeps its colour."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cmikeras._core.methods import METHODS
+from cmikeras._core.types import Config
+
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-METHODS = {
-    "base": ("Base", "#E69F00"),
-    "mi": ("MI", "#CC79A7"),
-    "cmi": ("CMI", "#0072B2"),
-    "weights": ("Group weights", "#009E73"),
-    "logits": ("Logit adjustment", "#D55E00"),
-    "dro": ("GroupDRO", "#56B4E9"),
-    "dfr": ("DFR", "#8C7A00"),
-}
 NEUTRAL = "#444444"
 CLASS_COLOURS = ("#332288", "#DDCC77", "#CC6677", "#44AA99", "#88CCEE", "#882255", "#999933")
 
 
-def method_style(method: str) -> dict[str, Any]:
-    """The label, colour and dashes of a line. "cmi+logits" is dashed, in its last part's colour."""
-    parts = [METHODS.get(part, (part, NEUTRAL)) for part in str(method).split("+")]
+def method_style(method: str) -> Config:
+    """The label, colour and dashes of a line. A combination, such as "cmi+dro", is dashed."""
+    names = [method] if method in METHODS else str(method).split("+")
     return {
-        "label": " + ".join(label for label, _ in parts),
-        "color": parts[-1][1],
-        "linestyle": "-" if method in METHODS else "--",
+        "label": " + ".join(METHODS[name].title if name in METHODS else name for name in names),
+        "color": METHODS[names[-1]].colour if names[-1] in METHODS else NEUTRAL,
+        "linestyle": "-" if method in METHODS and "+" not in method else "--",
     }
 
 

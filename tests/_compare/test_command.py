@@ -28,12 +28,12 @@ import sys, tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from cmikeras import distribute
-from cmikeras._compare import training
+from cmikeras._methods import run
 from cmikeras.cli import main
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 distribute.default_strategy = lambda: strategy
-export = training._for_inference
-training._for_inference = lambda m: print(m.distribute_strategy is strategy) or export(m)
+train = run.train
+run.train = lambda *a, **k: print((m := train(*a, **k)).distribute_strategy is strategy) or m
 sys.exit(main())
 """
 
@@ -66,10 +66,10 @@ def test_images_on_jax_alone_give_a_model_for_stock_keras(photos, tmp_path, caps
 
 def test_it_trains_on_every_device_of_the_default_strategy(draw_table, tmp_path):
     draw_table(2000, noise=0.2).to_csv(tmp_path / "fruit.csv")
-    options = ["--attributes=colour, ripe", "--methods=weights", "--seeds=1", "--steps=100"]
+    options = ["--attributes=colour, ripe", "--methods=weights,dfr", "--seeds=1", "--steps=100"]
     arguments = ["compare", tmp_path / "fruit.csv", "--out", tmp_path, "--batch-size=59", *options]
-    assert "\nTrue\n" in python(TWO_DEVICES, *arguments, backend="tensorflow")
-    assert pd.read_csv(tmp_path / "results.csv").test_worst_group[0] > 0.85
+    assert python(TWO_DEVICES, *arguments, backend="tensorflow").count("\nTrue\n") == 2
+    assert pd.read_csv(tmp_path / "results.csv").test_worst_group.min() > 0.85
 
 
 def test_without_data_it_runs_on_the_digits(tmp_path, capsys, monkeypatch):

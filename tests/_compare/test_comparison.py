@@ -7,9 +7,7 @@ import pandas as pd
 import pytest
 
 import cmikeras
-from cmikeras._compare import training
-from cmikeras._compare.data import load_data
-from cmikeras._compare.encoders import make_encoder, open_encoder
+from cmikeras._methods import contest
 
 OPTIONS = {
     "attributes": ["colour", "is ripe?"],
@@ -30,7 +28,7 @@ def finished(tmp_path_factory, draw_table):
     """A comparison that was killed in its second run and started again, and what it trained."""
     folder = tmp_path_factory.mktemp("compare")
     draw_table(10_000).rename(columns={"ripe": "is ripe?"}).to_csv(folder / "fruit.csv")
-    started, fit = [], training._fit
+    started, fit = [], contest.fit_classifier
 
     def watched(data, encoder, method, *rest):
         started.append(method.title)
@@ -39,7 +37,7 @@ def finished(tmp_path_factory, draw_table):
         return fit(data, encoder, method, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(training, "_fit", watched)
+        patch.setattr(contest, "fit_classifier", watched)
         with pytest.raises(Killed):
             cmikeras.compare(folder / "fruit.csv", out=folder / "out", **OPTIONS)
         result = cmikeras.compare(folder / "fruit.csv", out=folder / "out", **OPTIONS)
@@ -51,7 +49,7 @@ def no_training(monkeypatch):
     def refuse(*_):
         raise Killed
 
-    monkeypatch.setattr(training, "_fit", refuse)
+    monkeypatch.setattr(contest, "fit_classifier", refuse)
 
 
 def test_the_robust_method_wins_and_its_cost_is_shown(finished):
@@ -78,13 +76,49 @@ def test_a_report_is_replaced_only_on_request_and_from_its_runs(finished, no_tra
     pd.testing.assert_frame_equal(again.table, result.table)
 
 
-@pytest.mark.parametrize("change", [{"steps": 410}, {"batch_size": 50}, {"ignore": ["hue"]}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"steps": 410},
+        {"batch_size": 50},
+        {"ignore": ["hue"]},
+        {"attributes": None, "target": "colour", "nuisance": "is ripe?"},
+    ],
+)
 def test_a_changed_setting_reuses_nothing(finished, no_training, change):
     folder = finished[1]
     with pytest.raises(Killed):
         cmikeras.compare(
             folder / "fruit.csv", out=folder / "out", overwrite=True, **OPTIONS | change
         )
+
+
+@pytest.mark.parametrize("damage", ["truncated", "swapped", "swapped records", "absent", "list"])
+def test_a_damaged_or_foreign_run_is_trained_again(finished, tmp_path, no_training, damage):
+    out = shutil.copytree(finished[1] / "out", tmp_path / "out")
+    before = (out / "model.keras").read_bytes()
+    first, second = (out / "runs").glob("*.keras")
+    if damage == "truncated":
+        first.write_bytes(first.read_bytes()[:-100])
+    elif damage == "absent":
+        first.unlink()
+    elif damage == "list":
+        first.with_suffix(".json").write_text("[1]")
+    else:
+        shutil.copy(second, first)
+    if damage == "swapped records":
+        shutil.copy(second.with_suffix(".json"), first.with_suffix(".json"))
+    with pytest.warns(UserWarning, match="damaged or foreign"), pytest.raises(Killed):
+        cmikeras.compare(finished[1] / "fruit.csv", out=out, overwrite=True, **OPTIONS)
+    assert (out / "model.keras").read_bytes() == before
+
+
+def test_no_temporary_file_outlives_the_next_run(finished, tmp_path, no_training):
+    out = shutil.copytree(finished[1] / "out", tmp_path / "out")
+    for name in (".partial-0a1b2c3d-report.html", "runs/.partial-0a1b2c3d-other.keras", ".mine"):
+        (out / name).write_text("half")
+    cmikeras.compare(finished[1] / "fruit.csv", out=out, overwrite=True, **OPTIONS)
+    assert [path.name for path in out.rglob(".*")] == [".mine"]
 
 
 def test_predict_finds_columns_by_name_and_answers_in_words(finished, tmp_path):
@@ -106,6 +140,8 @@ def test_a_model_from_the_first_release_still_predicts(fixtures):
     new = pd.DataFrame({"hue": [2.5, -2.5], "grams": [4300, 5700]})
     table = cmikeras.predict(fixtures / "compare_model.keras", new)
     assert table[["colour", "ripe"]].to_numpy().tolist() == [["red", "no"], ["green", "yes"]]
+    with pytest.warns(UserWarning, match="predates calibration"):
+        cmikeras.predict(fixtures / "compare_model.keras", new, probabilities=True)
 
 
 def test_predict_refuses_other_files(fixtures, tmp_path):
@@ -126,6 +162,11 @@ def test_predict_refuses_other_files(fixtures, tmp_path):
         ({"encoder": "resnet.pkl"}, "`encoder` must be one of"),
         ({"encoder": "convnet"}, "takes images"),
         ({"attributes": None}, "Say which columns"),
+        ({"target": "ripe"}, "cannot be combined"),
+        ({"attributes": None, "target": "ripe", "nuisance": "RIPE"}, "'ripe' as both"),
+        ({"attributes": None, "nuisance": "ripe"}, "`target` must name what to predict"),
+        ({"attributes": None, "target": "ripe", "methods": ["cmi"]}, "needs a nuisance"),
+        ({"subject": "ripe"}, "`subject` must be one column, and no label"),
     ],
 )
 def test_bad_options_leave_nothing_behind(draw_table, tmp_path, no_training, options, message):
@@ -136,25 +177,19 @@ def test_bad_options_leave_nothing_behind(draw_table, tmp_path, no_training, opt
     assert not (tmp_path / "out").exists()
 
 
-def test_your_encoder_is_copied_with_its_weights_and_left_unchanged(draw_table, tmp_path):
+def test_your_encoder_is_trained_with_its_weights(draw_table, tmp_path):
     frame = draw_table(2000, noise=0.2)
     x = frame[["hue", "grams"]].to_numpy("float32")
     scaling = keras.layers.Normalization()
     scaling.adapt(x)
     own = keras.Sequential([keras.Input((2,)), scaling, keras.layers.Dense(7)])
     own.save(tmp_path / "own.keras")
-    before, labels = own(x), frame[["colour", "ripe"]]
-    encoder = make_encoder(open_encoder(tmp_path / "own.keras"), load_data(x, labels))
-    np.testing.assert_allclose(encoder.build(0).layers[0](x), before, atol=1e-5)
-
+    labels = frame[["colour", "ripe"]]
     options = {"methods": ["dfr"], "seeds": 1, "steps": 100, "progress": False}
-    result = cmikeras.compare(x, labels, encoder=own, out=tmp_path / "out", **options)
+    result = cmikeras.compare(
+        x, labels, encoder=tmp_path / "own.keras", out=tmp_path / "out", **options
+    )
     assert result.table.loc["dfr", "test_worst_group"] > 0.85
-    np.testing.assert_array_equal(own(x), before)
     assert (cmikeras.predict(tmp_path / "out", x).ripe == frame.ripe).mean() > 0.95
-
-    key = make_encoder(own, load_data(x, labels)).key
-    own.layers[-1].bias.assign(np.ones(7))
-    assert make_encoder(own, load_data(x, labels)).key != key
     with pytest.raises(ValueError, match=r"takes rows of shape \(2,\)"):
-        make_encoder(own, load_data(x[:, :1], labels))
+        cmikeras.compare(x[:, :1], labels, encoder=own, out=tmp_path / "other", **options)

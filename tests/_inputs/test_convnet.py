@@ -2,7 +2,9 @@ import keras
 import numpy as np
 import pytest
 
-from cmikeras._inputs.convnet import CropAndFlip, convnet, without_augmentation
+from cmikeras._inputs.convnet import CropAndFlip, convnet
+from cmikeras._methods.classifier import Classifier
+from cmikeras.models import SubspaceModel
 
 RAMP = np.broadcast_to(np.arange(32, dtype="float32")[:, None], (200, 32, 32, 1)).copy()
 
@@ -23,10 +25,13 @@ def test_training_shifts_images_and_mirrors_them_only_if_asked(flip, mirrored):
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (32, 64, 1), (64, 64, 3)])
-def test_the_stock_copy_encodes_alike(shape):
+def test_the_saved_network_has_stock_layers_and_the_models_logits(shape):
     x = np.random.default_rng(0).uniform(0, 255, (3, *shape)).astype("float32")
-    encoder = convnet(shape, 6, seed=1)
-    stock = without_augmentation(encoder)
-    assert all(type(layer).__module__.startswith("keras.") for layer in stock.layers)
-    assert call(encoder, x).shape == (3, 6)
-    np.testing.assert_allclose(call(stock, x), call(convnet(shape, 6, seed=1), x), atol=1e-6)
+    model = SubspaceModel(convnet(shape, 6, seed=1), {"b": 3, "a": 2}, penalty=None, seed=0)
+    for layer in (model.encoder.layers[-1], *model.heads):
+        layer.bias.assign(np.arange(layer.units))
+    classifier = Classifier.of(model, ["a"])
+    assert all(type(layer).__module__.startswith("keras.") for layer in classifier.trunk.layers)
+    logits = classifier.network()(x)
+    assert list(logits) == ["a"]
+    np.testing.assert_allclose(logits["a"], model(x)["a"], atol=1e-5)

@@ -35,6 +35,7 @@ def test_logits_show_empty_groups_which_cannot_be_reweighted():
     report = shift_report(LABELS, {"a": np.eye(3)[A], "b": np.eye(2)[B]})
     assert report.groups["count"].tolist() == [40, 10, 10, 40, 0, 0]
     assert report.worst_group_accuracy == 1
+    assert report.worst_group_interval == (0, 1)
     with pytest.raises(ValueError, match="2 empty"):
         report.accuracy_at(0)
 
@@ -45,11 +46,33 @@ def test_rows_that_lack_a_label_are_counted_and_not_scored():
 
 
 @pytest.mark.parametrize(
+    "output", [A, A * 1.0, 0.2 + 0.6 * A[:, None], 0.6 * A - 0.3, 4.0 * A - 2, np.eye(2)[A]]
+)
+def test_a_model_that_predicts_the_target_alone_is_scored_in_every_group(output):
+    for report in (shift_report(LABELS, {"b": output}), shift_report(LABELS, output, target="b")):
+        assert report.groups["accuracy"].tolist() == [1, 0, 0, 1]
+        assert (report.accuracy, report.accuracy_at(0)) == (0.8, 0.5)
+        assert "a_accuracy" not in report.groups
+        assert report.confusion().to_numpy().tolist() == [[40, 0], [10, 0], [0, 10], [0, 40]]
+
+
+def test_a_nuisance_that_is_predicted_is_not_scored():
+    assert shift_report(LABELS, LEANING, nuisance="b").worst_group_accuracy == 1
+    with pytest.raises(ValueError, match="'b' as both"):
+        shift_report(LABELS, LEANING, target="b", nuisance="b")
+
+
+def test_one_float_cannot_stand_for_three_classes():
+    with pytest.raises(ValueError, match="whole class numbers"):
+        shift_report({"a": A + B}, {"a": B * 0.7})
+
+
+@pytest.mark.parametrize(
     ("predictions", "message"),
     [
-        ({"a": A}, "absent"),
+        ({"a": A, "c": B}, "unknown"),
         ({"a": A, "b": B[1:]}, "same length"),
-        ({"a": A, "b": B * 0.7}, "whole class numbers"),
+        ({"a": A, "b": np.eye(2)[B][:, :, None]}, "1-D"),
         ({"a": A, "b": np.full((100, 2), np.nan)}, "finite"),
     ],
 )

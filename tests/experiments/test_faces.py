@@ -30,19 +30,19 @@ def test_one_changed_label_changes_the_digest(profile):
 
 
 def test_a_batch_holds_about_a_hundred_labels_of_each_attribute(profile, monkeypatch):
-    class Recorder:
-        def fit(self, x, labels, *, batch_size, **_):
-            self.known, self.batch_size = pd.DataFrame(labels) >= 0, batch_size
-            raise InterruptedError
+    seen = {}
 
-    model = Recorder()
-    monkeypatch.setattr(_faces_runs, "_model", lambda *_: model)
+    def record(method, encoder, attributes, x, labels, *, recipe, **_):
+        seen.update(known=pd.DataFrame(labels) >= 0, batch_size=recipe.batch_size)
+        raise InterruptedError
+
+    monkeypatch.setattr(_faces_runs, "train", record)
     point = {"method": "cmi", "correlation": 0.8, "seed": 0, "steps": 10, "share": 0.25}
     with pytest.raises(InterruptedError):
         _faces_runs.run_all(profile, load_faces(profile, 8), [point])
-    assert np.allclose(model.known.mean() * model.batch_size, 115, atol=25)
-    assert model.known.any(axis=1).all()
-    assert len(model.known) % model.batch_size == 0
+    assert np.allclose(seen["known"].mean() * seen["batch_size"], 115, atol=25)
+    assert seen["known"].any(axis=1).all()
+    assert len(seen["known"]) % seen["batch_size"] == 0
 
 
 def test_codes_are_scored_against_their_own_images_labels():

@@ -2,28 +2,22 @@
 
 import csv
 import dataclasses
-import io
-import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from cmikeras._compare.limits import MAX_TABLE_BYTES
+from cmikeras._core.delimited import SAMPLE_ROWS, Row, decode, find_separator, split_rows
+from cmikeras._core.types import ArrayLike
+from cmikeras._inputs.limits import MAX_TABLE_BYTES
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = "\t;,"  # In order of preference: a file with the first two may hold decimal commas.
-_SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-
-Row = tuple[int, list[str]]  # The line number and the cells.
 
 
 def fold(text: str) -> str:
@@ -58,11 +52,11 @@ class Table:
             )
         return column
 
-    def place(self, index: Any) -> str:
+    def place(self, index: object) -> str:
         return f"{self.source}, {'line' if self.separator else 'row'} {index}"
 
 
-def from_columns(columns: Any, source: str) -> Table:
+def from_columns(columns: Mapping[str, ArrayLike] | pd.DataFrame, source: str) -> Table:
     """Wrap a DataFrame or a dict of 1-D arrays. Rows are matched by position."""
     series = {}
     for name, values in columns.items():
@@ -83,14 +77,14 @@ def from_columns(columns: Any, source: str) -> Table:
 def read_table(path: Path) -> Table:
     """Read a table. Without a header, which only numbers may lack, columns are numbered."""
     text = _decode(path)
-    separator = max(_SEPARATORS, key=lambda candidate: _lines_cut(text, candidate))
-    try:
-        rows = list(_rows(text, separator))
-    except csv.Error as error:
-        raise ValueError(f"{path} is not a readable table: {error}. Check its quotes.") from error
+    separator = find_separator(text, _SEPARATORS)
+    rows = list(split_rows(text, separator, str(path)))
+    for _, cells in rows:
+        while not cells[-1]:
+            cells.pop()
     if len(rows) < 2:
         raise ValueError(f"{path} must hold a header and rows of data. It has no rows of data.")
-    start = _header_position(rows[:_SAMPLE_ROWS])
+    start = _header_position(rows[:SAMPLE_ROWS])
     names = rows[start][1]
     numbered = [name for name in names if name] == list(map(str, range(sum(map(bool, names)))))
     if start and len(rows[start - 1][1]) > 1 and any(map(is_number, names)) and not numbered:
@@ -120,30 +114,10 @@ def _decode(path: Path) -> str:
             f"{path} has {size / 1e6:.0f} MB, and the limit for a table is "
             f"{MAX_TABLE_BYTES / 1e6:.0f} MB. Save the features as .npy."
         )
-    text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if text is None or str(text).startswith("PK\x03\x04"):
+    text = decode(path.read_bytes())
+    if text is None or text.startswith("PK\x03\x04"):
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
-    return unicodedata.normalize("NFC", str(text)).replace("\0", "")
-
-
-def _rows(text: str, separator: str) -> Iterator[Row]:
-    """The rows that hold anything, with cells stripped and empty ones at the end dropped."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield reader.line_num, cells
-
-
-def _lines_cut(text: str, separator: str) -> float:
-    """How many of the first lines hold the separator. A comma between digits counts half."""
-    total = 0.0
-    for line in itertools.islice(io.StringIO(text[:5_000_000], newline=""), _SAMPLE_ROWS):
-        if separator in (unquoted := re.sub(r'"[^"]*"', "", line)):
-            total += 1 if separator in re.sub(r"(?<=\d),(?=\d)", "", unquoted) else 0.5
-    return total
+    return text
 
 
 def _header_position(rows: list[Row]) -> int:
@@ -178,9 +152,9 @@ def _check_distinct(names: list[str], source: str) -> None:
 def csv_text(frame: pd.DataFrame) -> str:
     """CSV in which no name can be taken for a spreadsheet formula."""
 
-    def as_text(cell: Any) -> Any:
+    def as_text(cell: object) -> object:
         risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{cell}" if risky and not is_number(cell) else cell
+        return f"'{cell}" if risky and not is_number(str(cell)) else cell
 
     safe = frame.round(4).map(as_text).rename(columns=as_text)
     return safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")

@@ -5,12 +5,11 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cmikeras._compare.tables import Table, fold, is_number
+from cmikeras._inputs.tables import Table, fold, is_number
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _INPUT_KEYS = ("x", "features", "embeddings", "images")
@@ -60,7 +59,7 @@ def feature_columns(table: Table, taken: Sequence[str], notes: list[str]) -> lis
 def read_features(table: Table, columns: Sequence[str]) -> np.ndarray:
     """The columns as float32, `(rows, columns)`."""
     cells = table.frame[list(columns)]
-    comma = table.separator is not None and _has_decimal_commas(table, cells)
+    comma = table.separator is not None and has_decimal_commas(table, cells)
     values = np.empty(cells.shape, "float32")
     for index, name in enumerate(columns):
         column = cells[name]
@@ -79,13 +78,13 @@ def read_features(table: Table, columns: Sequence[str]) -> np.ndarray:
     return values
 
 
-def _looks_numeric(cell: Any) -> bool:
+def _looks_numeric(cell: object) -> bool:
     if isinstance(cell, str):  # Loosely, so that "1 234,5" is reported and not skipped.
         return is_number(re.sub(r"[\s,.%$€£()]", "", fold(cell)))
     return isinstance(cell, int | float | np.number | np.bool_) and not pd.isna(cell)
 
 
-def _has_decimal_commas(table: Table, cells: pd.DataFrame) -> bool:
+def has_decimal_commas(table: Table, cells: pd.DataFrame) -> bool:
     """Whether the comma is the file's decimal mark. Refuses to guess."""
     first: dict[str, tuple[int, str]] = {}
     certain: set[str] = set()

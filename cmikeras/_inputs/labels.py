@@ -2,41 +2,44 @@
 
 import dataclasses
 import math
+import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 
-from cmikeras._compare import limits
-from cmikeras._compare.tables import Table, fold, is_number
 from cmikeras._core.attributes import Labels, check_labels
+from cmikeras._inputs import limits
+from cmikeras._inputs.features import has_decimal_commas
+from cmikeras._inputs.tables import Table, fold, is_number
 
 _MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "?", "-"})
 _TRUTH = {"no": "0", "n": "0", "false": "0", "yes": "1", "y": "1", "true": "1"}
-_CHOOSE = "Name the label columns with `attributes` (--attributes)."
+_CHOOSE = "Name the label columns with `target` and `nuisance` (--target, --nuisance)."
+_RANGES, _MOST_UNCUT = 4, 10  # A nuisance with more different numbers is cut into so many ranges.
+
+ClassValue = str | int | float | bool
 
 
 @dataclasses.dataclass(frozen=True)
 class Encoded:
-    """`labels` index into `classes`, with -1 for missing."""
+    """`labels` index into `classes` and `values`, with -1 for missing."""
 
     labels: Labels
     classes: dict[str, list[str]]
+    values: dict[str, list[ClassValue]]
     notes: list[str]
 
 
-def encode_labels(table: Table, names: Sequence[str]) -> Encoded:
-    """Encode the named columns, or say why they cannot be compared on."""
-    if not 2 <= len(names) <= limits.MAX_ATTRIBUTES:
-        raise ValueError(
-            f"A comparison takes 2 to {limits.MAX_ATTRIBUTES} attributes. Received: {len(names)} "
-            f"from {table.source}, {list(names)[:50]}. {_CHOOSE}"
-        )
-    encoded = Encoded({}, {}, [])
-    for name in names:
-        encoded.labels[name], encoded.classes[name] = _encode(table, name, encoded.notes)
+def encode_labels(columns: Mapping[str, Table], nuisances: Collection[str]) -> Encoded:
+    """Encode the named column of each table, or say why they cannot be compared on."""
+    encoded = Encoded({}, {}, {}, [])
+    for name, table in columns.items():
+        codes, classes = _encode(table, name, name in nuisances, encoded.notes)
+        encoded.labels[name], encoded.classes[name] = codes, classes
+        if name not in nuisances:
+            encoded.values[name] = _own_values(table, name, classes)
     sizes = {name: len(classes) for name, classes in encoded.classes.items()}
     if (groups := math.prod(sizes.values())) > limits.MAX_GROUPS:
         raise ValueError(
@@ -53,7 +56,7 @@ def as_text(column: pd.Series) -> pd.Series:
     return pd.Series(texts[codes], column.index, object)
 
 
-def _cell_text(value: Any) -> str:
+def _cell_text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace").strip()
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -61,7 +64,7 @@ def _cell_text(value: Any) -> str:
     return "" if pd.isna(value) else str(value).strip()
 
 
-def _key(text: str) -> str:
+def class_key(text: str) -> str:
     """Equal for all spellings of a class, and empty for a missing label."""
     key = fold(text)
     if not is_number(key):
@@ -71,10 +74,12 @@ def _key(text: str) -> str:
     return str(int(float(key))) if abs(float(key)) < 2**53 and float(key).is_integer() else key
 
 
-def _encode(table: Table, name: str, notes: list[str]) -> tuple[np.ndarray, list[str]]:
+def _encode(
+    table: Table, name: str, may_cut: bool, notes: list[str]
+) -> tuple[np.ndarray, list[str]]:
     cells = as_text(table.frame[name])
     spellings = Counter(cells.tolist())
-    keys = _merge_synonyms({text: _key(text) for text in spellings})
+    keys = _merge_synonyms({text: class_key(text) for text in spellings})
     if _minus_one_is_missing(set(keys.values()) - {""}, table, name, notes):
         keys = {text: "" if key == "-1" else key for text, key in keys.items()}
     shown: dict[str, str] = {}
@@ -86,8 +91,42 @@ def _encode(table: Table, name: str, notes: list[str]) -> tuple[np.ndarray, list
     position = {key: index for index, key in enumerate(order)}
     codes = cells.map({text: position.get(key, -1) for text, key in keys.items()})
     classes = [shown[key] for key in order]
+    if may_cut and numeric and len(classes) > _MOST_UNCUT:
+        if table.separator:  # Refuses marks that could stand for thousands.
+            has_decimal_commas(table, cells[codes >= 0].to_frame())
+        codes, classes = _cut(codes, classes)
+        notes.append(f"The nuisance {name!r} was cut into ranges: {'; '.join(classes)}.")
     _check_classes(codes, classes, numeric, table, name)
     return codes.to_numpy("int32"), classes
+
+
+def _cut(codes: pd.Series, numbers: list[str]) -> tuple[pd.Series, list[str]]:
+    """Merge the sorted `numbers` into ranges of about equally many rows."""
+    quantiles = np.quantile(codes[codes >= 0], np.arange(1, _RANGES) / _RANGES, method="lower")
+    last = len(numbers) - 1
+    tops = sorted({min(int(top), last - 1) for top in quantiles} | {last})
+    names = [
+        numbers[top] if below + 1 == top else f"{numbers[below + 1]} to {numbers[top]}"
+        for below, top in zip([-1, *tops], tops, strict=False)
+    ]
+    return codes.where(codes < 0, np.searchsorted(tops, codes)), names
+
+
+def _own_values(table: Table, name: str, classes: list[str]) -> list[ClassValue]:
+    """The classes as the column holds them. A file's are typed where that loses nothing."""
+    if table.separator is None:
+        cells = table.frame[name].drop_duplicates()
+        held = dict(zip(as_text(cells), cells.tolist(), strict=True))
+        values = [np.asarray(held[text]).item() for text in classes]
+        if len({type(value) for value in values}) == 1 and isinstance(values[0], ClassValue):
+            return values
+    elif {fold(text) for text in classes} == {"true", "false"}:
+        return [fold(text) == "true" for text in classes]
+    elif all(re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text) for text in classes):
+        numbers: list[ClassValue] = [*map(float if "." in "".join(classes) else int, classes)]
+        if len(set(numbers)) == len(classes):
+            return numbers
+    return [*classes]
 
 
 def _merge_synonyms(keys: dict[str, str]) -> dict[str, str]:
@@ -126,11 +165,11 @@ def _check_classes(
     mostly_unique = len(classes) > max(10, counts.sum() / 2)
     if mostly_unique or len(classes) > limits.MAX_CLASSES:
         described = f"{len(classes):,} different values in {counts.sum():,} rows"
-        if numeric and any("." in _key(text) for text in classes):
+        if numeric and any("." in class_key(text) for text in classes):
             raise ValueError(
                 f"{column} looks like a measurement: it has {described}. Groups need classes, so "
-                "cut it into a few ranges, or train a `SubspaceModel` with a 'continuous' "
-                f"attribute. If it is no label: {_CHOOSE}"
+                "cut it into a few ranges (a `nuisance` is cut for you), or train a "
+                f"`SubspaceModel` with a 'continuous' attribute. If it is no label: {_CHOOSE}"
             )
         if mostly_unique:
             raise ValueError(

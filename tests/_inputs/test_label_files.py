@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cmikeras._compare import limits
-from cmikeras._compare.data import load_data
-from cmikeras._compare.tables import csv_text
+from cmikeras._inputs import limits
+from cmikeras._inputs.loading import load_task
+from cmikeras._inputs.tables import csv_text
 
 HEADER = ["size", "mass", "crème", "ripe"]
 ROWS = [
@@ -28,7 +28,7 @@ def respell(**words):
 def load(tmp_path, content, **options):
     path = tmp_path / "table.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return load_data(path, **{"attributes": ["crème", "ripe"], **options})
+    return load_task(path, **{"attributes": ["crème", "ripe"], **options})
 
 
 SAME = {
@@ -116,7 +116,7 @@ def test_text_and_row_numbers_are_no_features_and_ignored_columns_neither(tmp_pa
 def test_embeddings_may_lack_a_header(tmp_path):
     x = np.random.default_rng(0).normal(size=(40, 3))
     np.savetxt(tmp_path / "x.csv", x, delimiter=",")
-    data = load_data(tmp_path / "x.csv", {"a": np.arange(40) % 2, "b": np.arange(40) // 20})
+    data = load_task(tmp_path / "x.csv", {"a": np.arange(40) % 2, "b": np.arange(40) // 20})
     np.testing.assert_allclose(data.x, x, rtol=1e-6)
 
 
@@ -124,7 +124,7 @@ def test_an_oversized_table_is_refused_unread(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
         file.truncate(limits.MAX_TABLE_BYTES + 1)
     with pytest.raises(ValueError, match=r"Save the features as \.npy"):
-        load_data(tmp_path / "big.csv")
+        load_task(tmp_path / "big.csv")
 
 
 def test_names_stay_text_in_csv():

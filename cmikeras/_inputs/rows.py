@@ -5,14 +5,15 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from cmikeras._compare.limits import MAX_VALUES_PER_ROW
 from cmikeras._core.files import cache_dir
+from cmikeras._core.types import ArrayLike
+from cmikeras._inputs.limits import MAX_VALUES_PER_ROW
 
 _CHUNK_VALUES = 2**21
+_CHUNK_ROWS = 4096  # A narrow row can still have wide activations.
 
 
 class DiskRows:
@@ -50,7 +51,7 @@ class DiskRows:
 class Subset:
     """Some rows of an array-like, without a copy."""
 
-    def __init__(self, source: Any, index: np.ndarray) -> None:
+    def __init__(self, source: ArrayLike, index: np.ndarray) -> None:
         self._source, self._index = source, index
         self.shape = (len(index), *source.shape[1:])
         self.dtype = source.dtype
@@ -62,14 +63,14 @@ class Subset:
         return np.asarray(self._source[self._index[index]])
 
 
-def chunks(x: Any) -> Iterator[np.ndarray]:
+def chunks(x: ArrayLike) -> Iterator[np.ndarray]:
     """All rows in order, a few megabytes at a time."""
-    size = max(1, _CHUNK_VALUES // int(np.prod(x.shape[1:])))
+    size = min(max(1, _CHUNK_VALUES // int(np.prod(x.shape[1:]))), _CHUNK_ROWS)
     for start in range(0, len(x), size):
         yield np.asarray(x[np.arange(start, min(start + size, len(x)))])
 
 
-def check_inputs(x: Any, source: str) -> str:
+def check_inputs(x: ArrayLike, source: str) -> str:
     """Refuse inputs that cannot be trained on, and return a digest of the rest."""
     if np.dtype(x.dtype).kind not in "biuf":
         raise TypeError(f"{source} must hold numbers. Received: {x.dtype}.")

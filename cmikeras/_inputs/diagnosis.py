@@ -7,35 +7,33 @@ import numpy as np
 import pandas as pd
 from scipy.stats.contingency import association, crosstab
 
-from cmikeras._compare.splits import PARTS, Split, complete, select
 from cmikeras._core.attributes import Labels
+from cmikeras._core.groups import group_counts, group_labels, select
+from cmikeras._inputs.limits import MIN_GROUP_ROWS
+from cmikeras._inputs.splits import MEASURED_PARTS
+from cmikeras._inputs.task import Task
 
 Classes = Mapping[str, Sequence[str]]
 
 _SMALL_GROUP = 30
+_FEW_SUBJECTS = 20
 _NAMED = 5
 
 
 def group_names(classes: Classes) -> list[str]:
-    """A name for every label combination, in the order of `group_index`."""
-    choices = [[f"{name}: {value}" for value in values] for name, values in classes.items()]
-    return [", ".join(combination) for combination in itertools.product(*choices)]
+    """A name for every group, in the order of their numbers."""
+    groups = group_labels({name: len(names) for name, names in classes.items()})
+    parts = [[f"{name}: {classes[name][code]}" for code in codes] for name, codes in groups.items()]
+    return list(map(", ".join, zip(*parts, strict=True)))
 
 
-def group_index(labels: Labels, classes: Classes) -> np.ndarray:
-    """The group of each row that has every label."""
-    columns = select(labels, complete(labels)).values()
-    return np.ravel_multi_index(tuple(columns), [len(values) for values in classes.values()])
-
-
-def group_counts(labels: Labels, classes: Classes, split: Split) -> pd.DataFrame:
+def count_table(task: Task) -> pd.DataFrame:
     """Rows with every label, by group and part."""
-    names = group_names(classes)
     counts = {
-        part: np.bincount(group_index(select(labels, split[part]), classes), minlength=len(names))
-        for part in PARTS
+        part: group_counts(select(task.labels, rows), task.sizes)
+        for part, rows in task.split.items()
     }
-    return pd.DataFrame(counts, pd.Index(names, name="group"))
+    return pd.DataFrame(counts, pd.Index(group_names(task.classes), name="group"))
 
 
 def correlations(labels: Labels, classes: Classes) -> pd.DataFrame:
@@ -52,8 +50,9 @@ def correlations(labels: Labels, classes: Classes) -> pd.DataFrame:
     return pd.DataFrame(records, columns=["first", "second", "rows", "measure", "correlation"])
 
 
-def diagnose(labels: Labels, classes: Classes, split: Split) -> list[str]:
+def diagnose(task: Task) -> list[str]:
     """Refuse labels that nothing can be learned from, and explain those that limit the result."""
+    labels, classes, split = task.labels, task.classes, task.split
     training = select(labels, split["train"])
     for name, column in training.items():
         if absent := sorted(set(range(len(classes[name]))) - set(column.tolist())):
@@ -61,35 +60,57 @@ def diagnose(labels: Labels, classes: Classes, split: Split) -> list[str]:
                 f"No training row has the class {classes[name][absent[0]]!r} of {name!r}, so it "
                 "cannot be learned. Change the split, or blank that class."
             )
+    for part in MEASURED_PARTS:
+        if all((labels[name][split[part]] < 0).all() for name in task.targets):
+            raise ValueError(f"No {part} row has a label for {task.targets}. Change the split.")
     for first, second in itertools.combinations(labels, 2):
         counts = _pair_counts(training[first], training[second])
         one_to_one = np.count_nonzero(counts) == len(classes[first]) == len(classes[second])
         # Among a few rows with both labels, that can happen by chance.
         telling = 2 * counts.sum() > len(split["train"])
-        if one_to_one and min(counts.shape) == len(classes[first]) and telling:
+        if (
+            first in task.targets
+            and one_to_one
+            and min(counts.shape) == len(classes[first])
+            and telling
+        ):
             raise ValueError(
                 f"{first!r} and {second!r} are perfectly correlated in the training rows: each "
                 "class of one always comes with the same class of the other. No method can tell "
                 "which part of the input belongs to which. Add rows where they differ, or drop one."
             )
-    return _group_notes(group_counts(labels, classes, split))
+    notes = _group_notes(task)
+    if len(labels) == 1:
+        notes.append(
+            "No nuisance was named, so the groups are the classes. Whether the model leans on "
+            "anything else was not measured: name that with `nuisance` (--nuisance)."
+        )
+    if task.subjects is not None:
+        fewest = min(len(np.unique(task.subjects[split[part]])) for part in MEASURED_PARTS)
+        if fewest < _FEW_SUBJECTS:
+            notes.append(
+                f"The validation or test rows come from only {fewest} subjects, so the intervals "
+                "may be too narrow for new ones."
+            )
+    return notes
 
 
-def _group_notes(counts: pd.DataFrame) -> list[str]:
-    fewest = counts[["validation", "test"]].min(axis=1)
-    if not (counts["validation"].any() and counts["test"].any()):
+def _group_notes(task: Task) -> list[str]:
+    if not task.has_groups:
         return [
             "Too few rows hold every label to form groups, so each class is scored alone. That "
             "cannot show what happens when the correlation shifts."
         ]
+    counts = count_table(task)
+    fewest = counts[list(MEASURED_PARTS)].min(axis=1)
     findings = {
         "Empty groups have no training rows. Balancing cannot make up for that, and a model can "
         "get them right only by generalising": (counts["train"] == 0) & counts["train"].any(),
-        "These groups lack validation or test rows, so they are left out of that set's scores, and "
-        "the true worst group may be among them": fewest == 0,
+        f"These groups have under {MIN_GROUP_ROWS} validation or test rows, so their accuracy "
+        "there is unknown, and the true worst group may be among them": fewest < MIN_GROUP_ROWS,
         f"These groups have under {_SMALL_GROUP} validation or test rows, so the worst-group "
         "figures, and the choice that rests on them, are rough": fewest.between(
-            1, _SMALL_GROUP - 1
+            MIN_GROUP_ROWS, _SMALL_GROUP - 1
         ),
     }
     notes = []

@@ -6,16 +6,17 @@ import itertools
 import numpy as np
 
 from cmikeras import datasets
-from cmikeras._compare.data import Data, load_data
-from cmikeras._compare.splits import PARTS
+from cmikeras._inputs.loading import load_task
+from cmikeras._inputs.splits import PARTS
+from cmikeras._inputs.task import Task
 
 NOISE = 0.6
 _BATCH = 1000
 
 
-def digit_data(
+def digit_task(
     thousands: tuple[int, int, int], *, correlation: float = 0.9, source: str | None = None
-) -> Data:
+) -> Task:
     """Draw so many thousand pairs for training, validation and test, each from its own digits.
 
     Only the training pairs are correlated, so that every group is measured equally well.
@@ -36,16 +37,17 @@ def digit_data(
                 column[start : start + _BATCH] = drawn[name]
             start += _BATCH
     split = np.repeat(PARTS, np.array(thousands) * _BATCH)
-    data = load_data(x, labels, split=split)
+    task = load_task(x, labels, split=split)
     note = (
         f"The pairs are drawn from real MNIST 3s and 8s ({' / '.join(found)} digits for training / "
         "validation / test) and partly hidden by grey masks. Pairs share digits, so the intervals "
         "are narrower than for as many independent images."
     )
     return dataclasses.replace(
-        data,
+        task,
         classes={name: ["3", "8"] for name in labels},
+        values={name: [3, 8] for name in labels},
         source="the built-in digit pairs",
-        notes=[note, *data.notes],
+        notes=[note, *task.notes],
         is_image=True,
     )

@@ -3,28 +3,21 @@
 import numpy as np
 import pandas as pd
 
-from cmikeras._compare.labels import as_text
-from cmikeras._compare.tables import Table, fold
 from cmikeras._core.attributes import Labels
+from cmikeras._core.groups import is_complete, select
+from cmikeras._inputs.labels import as_text, class_key
+from cmikeras._inputs.limits import MIN_COMPLETE_ROWS
+from cmikeras._inputs.tables import Table, fold
 
 PARTS = ("train", "validation", "test")
+MEASURED_PARTS = PARTS[1:]
 _SPELLINGS = {
     **dict.fromkeys(("train", "training", "0"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "validate", "dev", "1"), "validation"),
     **dict.fromkeys(("test", "testing", "2"), "test"),
 }
-_MIN_COMPLETE_ROWS = 20  # Fewer rows with every label cannot fill two sets of groups.
 
 Split = dict[str, np.ndarray]
-
-
-def complete(labels: Labels) -> np.ndarray:
-    """Which rows have every label."""
-    return np.all([column >= 0 for column in labels.values()], axis=0)
-
-
-def select(labels: Labels, rows: np.ndarray) -> Labels:
-    return {name: column[rows] for name, column in labels.items()}
 
 
 def read_split(table: Table, column: str) -> np.ndarray:
@@ -45,44 +38,86 @@ def read_split(table: Table, column: str) -> np.ndarray:
     return parts.to_numpy(object)
 
 
-def make_split(labels: Labels, given: np.ndarray | None, notes: list[str]) -> Split:
+def read_subjects(table: Table, column: str, given: np.ndarray | None) -> np.ndarray:
+    """A number for each row's subject. A row without one is a subject of its own."""
+    cells = as_text(table.frame[column])
+    subjects, names = pd.factorize(cells.map(lambda text: class_key(text) or None))
+    subjects = np.where(subjects < 0, len(names) + np.arange(len(subjects)), subjects)
+    if given is not None:
+        first = pd.Series(given).groupby(subjects).transform("first").to_numpy()
+        if (astray := np.flatnonzero(given != first)).size:
+            row = astray[0]
+            raise ValueError(
+                f"`subject` (--subject) must keep its rows in one part of the split. Received: "
+                f"{cells.iloc[row]!r} in both {first[row]} and {given[row]} "
+                f"({table.place(cells.index[row])}). Correct the split, or remove it."
+            )
+    return subjects
+
+
+def make_split(
+    labels: Labels, given: np.ndarray | None, subjects: np.ndarray | None, notes: list[str]
+) -> Split:
     """Honour `given`, and draw the parts that it lacks from its training rows."""
-    whole = complete(labels)
+    whole = is_complete(labels)
     labelled = np.any([column >= 0 for column in labels.values()], axis=0)
     if not labelled.all():
         notes.append(f"Rows without any label were left out: {(~labelled).sum():,}.")
     parts = np.full(len(whole), "train", object) if given is None else given
     split = {part: np.flatnonzero((parts == part) & labelled) for part in PARTS}
-    absent = [part for part in PARTS[1:] if not len(split[part])]
+    absent = [part for part in MEASURED_PARTS if not len(split[part])]
     pool = split["train"]
     share = 0.2
-    if whole[pool].sum() >= _MIN_COMPLETE_ROWS:
+    if whole[pool].sum() >= MIN_COMPLETE_ROWS:
         # Only rows with every label belong to a group. When they are scarce, measuring needs more.
         share = 0.2 if whole[pool].mean() > 0.5 else 1 / 3
         pool = pool[whole[pool]]
     elif not whole[pool].all():
         pool = pool[~whole[pool]]
-    for part, rows in zip(absent, hold_out(labels, pool, share, len(absent), seed=0), strict=True):
+    drawn = hold_out(labels, pool, share, len(absent), subjects, seed=0)
+    for part, rows in zip(absent, drawn, strict=True):
+        rows = with_their_subjects(rows, split["train"], subjects)
         split[part], split["train"] = rows, np.setdiff1d(split["train"], rows)
         if given is not None:
             notes.append(f"The split has no {part} rows, so {len(rows):,} training rows served.")
     if empty := [part for part in PARTS if not len(split[part])]:
-        raise ValueError(f"There are no labelled rows for {empty}. Add rows, or change the split.")
+        more = "rows" if subjects is None else "subjects"
+        raise ValueError(
+            f"There are no labelled rows for {empty}. Add {more}, or change the split."
+        )
     return split
 
 
 def hold_out(
-    labels: Labels, rows: np.ndarray, share: float, count: int, *, seed: int
+    labels: Labels,
+    rows: np.ndarray,
+    share: float,
+    count: int,
+    subjects: np.ndarray | None,
+    *,
+    seed: int,
 ) -> list[np.ndarray]:
     """`count` disjoint sets, each with `share` of every group in `rows`.
 
-    scikit-learn's stratified splits refuse a group of one row, and can miss a small group.
+    scikit-learn's stratified splits refuse a group of one row, and can miss a small group. With
+    `subjects`, one row of its rarest group stands for each: see `with_their_subjects`.
     """
+    frame, names = pd.DataFrame(select(labels, rows), rows), sorted(labels, key=fold)
+    if subjects is not None:
+        rarest_first = frame.iloc[frame.groupby(names).transform("size").argsort(kind="stable")]
+        frame = rarest_first[~pd.Series(subjects[rarest_first.index]).duplicated().to_numpy()]
     generator = np.random.default_rng(seed)
     sets: list[list[int]] = [[] for _ in range(count)]
-    for _, members in pd.DataFrame(select(labels, rows), rows).groupby(sorted(labels, key=fold)):
+    for _, members in frame.groupby(names):
         size = max(1, round(share * len(members))) if len(members) > count else 0
         order = generator.permutation(members.index)
         for index, chosen in enumerate(sets):
             chosen.extend(order[index * size : (index + 1) * size])
     return [np.sort(np.array(chosen, "int64")) for chosen in sets]
+
+
+def with_their_subjects(
+    rows: np.ndarray, among: np.ndarray, subjects: np.ndarray | None
+) -> np.ndarray:
+    """`rows`, and all others that share a subject with them."""
+    return rows if subjects is None else among[np.isin(subjects[among], subjects[rows])]

@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
-from cmikeras._compare.limits import MAX_IMAGE_PIXELS
-from cmikeras._compare.rows import DiskRows
-from cmikeras._compare.tables import Table
+from cmikeras._inputs.limits import MAX_IMAGE_PIXELS
+from cmikeras._inputs.rows import DiskRows
+from cmikeras._inputs.tables import Table
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cmikeras._compare import images
-from cmikeras._compare.data import load_data
+from cmikeras._inputs import images
+from cmikeras._inputs.loading import load_task
 
 
 def edit_labels(folder, old, new):
@@ -27,7 +27,7 @@ def edit_labels(folder, old, new):
 )
 def test_each_row_gets_its_image(photos, old, new):
     edit_labels(photos, old, new)
-    data = load_data(photos, image_shape=(8, 8, 3))
+    data = load_task(photos, image_shape=(8, 8, 3))
     pixels = data.x[np.arange(60)][:, 0, 0]
     assert pixels[:, 1].tolist() == list(range(60))
     assert (pixels[:, 0] // 200).tolist() == data.labels["colour"].tolist()
@@ -41,13 +41,13 @@ def test_missing_and_unreadable_images_are_listed_together(photos, monkeypatch):
     Image.new("RGB", (40, 40)).save(photos / "img/p30.png")
     listing = r"(?s)4 of 60.*p03.png: missing.*p10.png: not a.*p20.png.*p30.png: 40x40 is over"
     with pytest.raises(OSError, match=listing):
-        load_data(photos)
+        load_task(photos)
 
 
 def test_an_image_listed_twice_is_refused(photos):
     edit_labels(photos, "img/p05", "img\\p01")
     with pytest.raises(ValueError, match=r"line 7 names .* again"):
-        load_data(photos)
+        load_task(photos)
 
 
 def read_one(path, image, **options):

@@ -1,0 +1,48 @@
+"""The methods, one entry each. The command, the contest, the report and the plots all read this.
+
+It is plain data, and lies here so that `plots` can reach it. `_methods` builds and trains from it.
+"""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """`penalty` and `balance` are the arguments of `SubspaceModel`."""
+
+    title: str
+    summary: str
+    colour: str  # Safe for the colour-blind.
+    penalty: str | None = None
+    balance: str | None = None
+    refit: bool = False  # The heads are fitted again, on balanced rows that were held out.
+
+    @property
+    def balances(self) -> bool:
+        """Whether it takes all groups to be equally likely, which needs rows with every label."""
+        return self.balance is not None or self.refit
+
+    @property
+    def learns_nuisances(self) -> bool:
+        return self.penalty is not None or self.balance is not None
+
+
+BASELINE = "base"
+METHODS = {
+    "base": Method("Base", "an ordinary classifier", "#E69F00"),
+    "mi": Method("MI", "independent subspaces", "#CC79A7", penalty="mi"),
+    "cmi": Method("CMI", "subspaces independent given each attribute", "#0072B2", penalty="cmi"),
+    "weights": Method(
+        "Group weights", "every group counts alike in the loss", "#009E73", balance="weights"
+    ),
+    "logits": Method(
+        "Logit adjustment", "the label prior is taken out", "#D55E00", balance="logits"
+    ),
+    "dro": Method("GroupDRO", "groups with a high loss gain weight", "#56B4E9", balance="dro"),
+    "dfr": Method(
+        "DFR", "Base, with its last layer refitted on balanced held-out rows", "#8C7A00", refit=True
+    ),
+    "cmi+logits": Method(
+        "CMI + logits", "CMI and logit adjustment together", "#882255", "cmi", "logits"
+    ),
+}

@@ -1,0 +1,86 @@
+"""Copies of a user's encoder, which keep what it has learned and draw anew what it has not."""
+
+import copy
+import re
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+from keras import ops
+from scipy import stats
+
+from cmikeras._core.runs import fingerprint, run_key
+
+
+def copy_encoder(model: keras.Model, seed: int) -> keras.Model:
+    """Seed 0 starts as `model` does. Other seeds draw its `new_layers` again."""
+    kinds = {type(layer).__name__: type(layer) for layer in _walk(model)}
+    own = {name: kind for name, kind in kinds.items() if not kind.__module__.startswith("keras.")}
+    # A deep copy saves and loads the model in memory, so vocabularies and statistics come along.
+    with keras.saving.custom_object_scope(own):
+        twin = copy.deepcopy(keras.Model(model.inputs[0], model.outputs[0]))
+    originals = {layer.name: layer for layer in model.layers}
+    new, random = new_layers(model) if seed else [], np.random.default_rng(seed)
+    for layer in twin.layers:
+        for original, copied in zip(
+            _walk(originals.get(layer.name, layer)), _walk(layer), strict=True
+        ):
+            copied.trainable = original.trainable  # Parents come first, and set their children too.
+            for before, weight in zip(original.weights, copied.weights, strict=True):
+                weight.trainable = before.trainable
+                if original in new and weight.trainable:
+                    weight.assign(_draw(copied, weight, int(random.integers(2**30))))
+    return twin
+
+
+def new_layers(model: keras.Model) -> list[keras.Layer]:
+    """The trainable layers that were never trained."""
+    return [
+        layer for layer in _walk(model) if not isinstance(layer, keras.Model) and _is_new(layer)
+    ]
+
+
+def encoder_key(model: keras.Model) -> str:
+    """Changes whenever the encoder does, so that an old run is not reused."""
+    lookups = [layer for layer in _walk(model) if hasattr(layer, "get_vocabulary")]
+    return run_key(
+        {
+            "config": re.sub(r', "shared_object_id": \d+', "", model.to_json()),
+            "weights": fingerprint(*model.get_weights()),
+            "trainable": [weight.trainable for weight in model.weights],
+            "vocabularies": [layer.get_vocabulary() for layer in lookups],
+        }
+    )
+
+
+def _walk(layer: keras.Layer) -> Iterator[keras.Layer]:
+    yield layer
+    for child in layer.layers if isinstance(layer, keras.Model) else ():
+        yield from _walk(child)
+
+
+def _draw(layer: keras.Layer, weight: keras.Variable, seed: int | None = None) -> np.ndarray:
+    initializer = getattr(layer, f"{weight.name}_initializer")
+    if seed is not None and "seed" in (config := initializer.get_config()):
+        initializer = initializer.from_config({**config, "seed": seed})
+    return ops.convert_to_numpy(initializer(weight.shape, weight.dtype))
+
+
+def _is_new(layer: keras.Layer) -> bool:
+    """Whether the weights are what the layer's initializers give.
+
+    A file drops an initializer's own seed. Then an untouched bias beside a kernel that looks like
+    a fresh draw must do, since one training step would have moved that bias.
+    """
+    weights = layer.trainable_weights
+    if not all(hasattr(layer, f"{weight.name}_initializer") for weight in weights):
+        return False
+    drawn = [weight for weight in weights if np.ptp(_draw(layer, weight, 0))]
+    moved = [weight for weight in weights if (weight.numpy() != _draw(layer, weight)).any()]
+    if not moved or not drawn:
+        return bool(drawn)
+    return len(moved) == len(drawn) < len(weights) and all(
+        len(np.unique(values := weight.numpy().ravel())) > 0.9 * len(values)
+        and stats.ks_2samp(values, _draw(layer, weight, 0).ravel(), method="asymp").pvalue > 1e-3
+        for weight in drawn
+    )

@@ -1,0 +1,100 @@
+"""What a run leaves: the encoder up to its last wide layer, and a linear head for each target."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+from scipy import optimize, special
+
+from cmikeras._core.attributes import Labels, layer_name
+from cmikeras._core.types import ArrayLike
+from cmikeras._inputs.convnet import CropAndFlip
+from cmikeras._inputs.rows import chunks
+from cmikeras.models import SubspaceModel
+from cmikeras.models._refit import balanced_head
+
+_LOGIT_VARIANCE = 10.0  # Of DFR's prior. It keeps a head on many features from learning by heart.
+_TEMPERATURES = (1 / 20, 20)
+
+
+def apply(network: keras.Model, x: ArrayLike) -> ArrayLike:
+    """The outputs for all rows. A few eager calls cost less than compiling would."""
+    batches = [
+        keras.tree.map_structure(keras.ops.convert_to_numpy, network(chunk, training=False))
+        for chunk in chunks(x)
+    ]
+    return keras.tree.map_structure(lambda *parts: np.concatenate(parts, dtype="float32"), *batches)
+
+
+@dataclasses.dataclass(frozen=True)
+class Classifier:
+    trunk: keras.Sequential  # It shares its weights with the model in training.
+    heads: dict[str, list[np.ndarray]]  # A kernel and a bias.
+
+    @classmethod
+    def of(cls, model: SubspaceModel, targets: Sequence[str]) -> "Classifier":
+        """The latent layer and the heads are both linear, so each pair folds into one."""
+        *layers, latent = (each for each in model.encoder.layers if type(each) is not CropAndFlip)
+        inputs = keras.Input(model.encoder.input_shape[1:], dtype=model.encoder.inputs[0].dtype)
+        edges = np.cumsum([head.kernel.shape[0] for head in model.heads])[:-1]
+        kernels, biases = (np.split(weight, edges, axis=-1) for weight in latent.get_weights())
+        heads = {}
+        for name, head, kernel, bias in zip(
+            model.attributes, model.heads, kernels, biases, strict=True
+        ):
+            top, offset = head.get_weights()
+            heads[name] = [kernel @ top, bias @ top + offset]
+        trunk = keras.Sequential([inputs, *layers], name="encoder")
+        return cls(trunk, {name: heads[name] for name in targets})
+
+    def refitted(self, x: ArrayLike, labels: Labels) -> "Classifier":
+        """With heads fitted on the wide layer, where every group counts alike (DFR)."""
+        features = apply(self.trunk, x)
+        strength = features.shape[1] / _LOGIT_VARIANCE
+        heads = {
+            name: balanced_head(name, features, labels[name], len(bias), labels, strength)
+            for name, (_, bias) in self.heads.items()
+        }
+        return dataclasses.replace(self, heads=heads)
+
+    def calibrated(self, x: ArrayLike, labels: Labels, weights: np.ndarray) -> "Classifier":
+        """With a temperature folded into each head. That changes no predicted class."""
+        heads = {}
+        for name, logits in self.logits(x).items():
+            known = labels[name] >= 0
+            temperature = _temperature(logits[known], labels[name][known], weights[known])
+            heads[name] = [weight / temperature for weight in self.heads[name]]
+        return dataclasses.replace(self, heads=heads)
+
+    def logits(self, x: ArrayLike) -> dict[str, np.ndarray]:
+        features = apply(self.trunk, x)
+        return {name: features @ kernel + bias for name, (kernel, bias) in self.heads.items()}
+
+    def guesses(self, x: ArrayLike) -> Labels:
+        return {name: logits.argmax(axis=1) for name, logits in self.logits(x).items()}
+
+    def network(self) -> keras.Model:
+        """A Functional model of stock layers, which returns each target's logits."""
+        inputs = keras.Input(self.trunk.input_shape[1:], dtype=self.trunk.inputs[0].dtype)
+        features, outputs = self.trunk(inputs), {}
+        for index, (name, weights) in enumerate(self.heads.items(), 1):
+            title = layer_name("head", index, name)
+            head = keras.layers.Dense(len(weights[1]), dtype="float32", name=title)
+            outputs[name] = head(features)
+            head.set_weights(weights)
+        return keras.Model(inputs, outputs, name="inference")
+
+
+def _temperature(logits: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> float:
+    """The likeliest one. Platt's smoothing keeps rows that are all right from giving certainty."""
+    if not weights.any():
+        return 1.0
+    doubt = 2 / (len(classes) + 2)
+    wanted = (1 - doubt) * np.eye(logits.shape[1])[classes] + doubt / logits.shape[1]
+
+    def loss(log_temperature: float) -> float:
+        chances = special.log_softmax(logits / np.exp(log_temperature), axis=1)
+        return -weights @ np.sum(wanted * chances, axis=1)
+
+    return float(np.exp(optimize.minimize_scalar(loss, bounds=np.log(_TEMPERATURES)).x))

@@ -1,0 +1,50 @@
+"""Which methods a task's labels allow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cmikeras._core.groups import is_complete
+from cmikeras._core.methods import METHODS, Method
+from cmikeras._inputs.limits import MIN_COMPLETE_ROWS
+from cmikeras._inputs.splits import hold_out, with_their_subjects
+from cmikeras._inputs.task import Task
+
+_REFIT_SHARE = 0.2
+
+
+def refit_rows(task: Task, seed: int) -> np.ndarray:
+    """The training rows that DFR keeps for its heads. Validation rows would flatter its score."""
+    train = task.split["train"]
+    complete = train[is_complete(task.labels)[train]]
+    (rows,) = hold_out(task.labels, complete, _REFIT_SHARE, 1, task.subjects, seed=seed)
+    return with_their_subjects(rows, train, task.subjects)
+
+
+def choose_methods(task: Task, wanted: Sequence[str] | None) -> tuple[list[str], list[str]]:
+    """The methods to run, and notes on those that the labels rule out."""
+    chosen, unfit = [], dict[str, list[str]]()
+    for name, method in METHODS.items():
+        if wanted and name not in wanted:
+            continue
+        if (reason := _obstacle(task, method)) is None:
+            chosen.append(name)
+        elif wanted:
+            raise ValueError(f"`methods` asks for {name!r}, but {reason}. Leave it out.")
+        else:
+            unfit.setdefault(reason, []).append(method.title)
+    return chosen, [f"Not run: {', '.join(titles)}, as {why}." for why, titles in unfit.items()]
+
+
+def _obstacle(task: Task, method: Method) -> str | None:
+    if method.penalty and len(task.labels) < 2:
+        return "a penalty needs a nuisance to keep apart from the target"
+    complete = is_complete(task.labels)
+    if method.balances and (rows := complete[task.split["train"]].sum()) < MIN_COMPLETE_ROWS:
+        return f"balancing needs {MIN_COMPLETE_ROWS} training rows with every label, not {rows}"
+    if method.refit:
+        held_out = refit_rows(task, 0)
+        labels = task.rows(held_out[complete[held_out]])[1]
+        if any(len(np.unique(labels[name])) < task.sizes[name] for name in task.targets):
+            return "too few training rows have every label to refit every class"
+    return None

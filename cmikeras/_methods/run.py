@@ -1,0 +1,74 @@
+"""One method with one seed on a task: trained, chosen among its checkpoints, and calibrated."""
+
+import functools
+
+import keras
+import numpy as np
+
+from cmikeras._core.groups import group_numbers
+from cmikeras._core.methods import Method
+from cmikeras._inputs.encoders import Encoder
+from cmikeras._inputs.limits import MIN_GROUP_ROWS
+from cmikeras._inputs.task import Task
+from cmikeras._methods.classifier import Classifier
+from cmikeras._methods.entrants import refit_rows
+from cmikeras._methods.recipe import Recipe, train
+from cmikeras._methods.scoring import score, training_mix
+from cmikeras.callbacks import WorstGroupCheckpoint
+
+_SUBSPACE = 5
+
+
+def fit_classifier(
+    task: Task,
+    encoder: Encoder,
+    method: Method,
+    recipe: Recipe,
+    seed: int,
+    progress: keras.callbacks.Callback,
+) -> Classifier:
+    names = task.labels if method.learns_nuisances else task.targets
+    sizes = {name: task.sizes[name] for name in names}
+    held_out = refit_rows(task, seed) if method.refit else np.array([], "int64")
+    usable = np.flatnonzero(np.any([task.labels[name] >= 0 for name in names], axis=0))
+    x, labels = task.rows(np.setdiff1d(np.intersect1d(task.split["train"], usable), held_out))
+    checkpoint = _Checkpoint(task, held_out)
+    model = train(
+        method,
+        functools.partial(encoder.build, len(sizes) * max(_SUBSPACE, *sizes.values()), seed=seed),
+        sizes,
+        x,
+        {name: labels[name] for name in names},
+        recipe=recipe,
+        seed=seed,
+        # The classes' accuracies alone would favour the checkpoint that leans most.
+        callbacks=[progress, checkpoint] if task.has_groups else [progress],
+    )
+    x, labels = task.rows(task.measured("validation"))
+    weights = np.ones(len(x))
+    if task.has_groups:
+        shares = training_mix(task).ravel()
+        group = group_numbers(labels, task.sizes)
+        weights = (1.0 if method.balances else shares[group]) / np.maximum(
+            np.bincount(group)[group], MIN_GROUP_ROWS
+        )
+    return checkpoint.classifier(model).calibrated(x, labels, weights)
+
+
+class _Checkpoint(WorstGroupCheckpoint):
+    """Ranks the epochs as the verdict ranks the methods, and DFR's after refitting each."""
+
+    def __init__(self, task: Task, held_out: np.ndarray) -> None:
+        super().__init__(*task.rows(task.measured("validation")))
+        self._task, self._held_out = task, held_out
+
+    def classifier(self, model: keras.Model) -> Classifier:
+        found = Classifier.of(model, self._task.targets)
+        return found.refitted(*self._task.rows(self._held_out)) if len(self._held_out) else found
+
+    def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
+        """The task's labels have been checked."""
+
+    def _score(self, model: keras.Model) -> float:
+        guesses = self.classifier(model).guesses(self._x)
+        return float(score(self._task, "validation", [guesses]).standing()[0])

@@ -1,0 +1,110 @@
+"""A target and its nuisance, from `compare` to `predict` and `export`."""
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import cmikeras
+from cmikeras._core.methods import METHODS, Method
+from cmikeras.cli import main
+
+QUICK = {"seeds": 1, "steps": 300, "learning_rate": 0.01, "progress": False}
+
+
+@pytest.fixture(scope="module")
+def fruit(draw_table):
+    """Few ripe fruit, with the target as booleans and a column name that TensorFlow dislikes."""
+    frame = draw_table(24_000).rename(columns={"grams": "Mass (g)"})
+    frame = frame.assign(ripe=frame.ripe == "yes", split=np.arange(24_000) % 3)
+    return frame[~frame.ripe | (frame.index % 4 == 0)]
+
+
+@pytest.fixture(scope="module")
+def result(fruit, tmp_path_factory):
+    """With a method that is registered here, by its one entry."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(METHODS, "mine", Method("My method", "weights", "#123456", balance="weights"))
+        found = cmikeras.compare(
+            fruit,
+            target="ripe",
+            nuisance="colour",
+            methods=["base", "mine"],
+            out=tmp_path_factory.mktemp("roles"),
+            **QUICK,
+        )
+        return found, str(found), found.figure()
+
+
+def test_a_new_method_needs_one_entry(result):
+    found, printed, figure = result
+    assert found.recommended == "mine"
+    assert "Use My method." in printed
+    assert "Use My method." in found.report.read_text(encoding="utf-8")
+    colours = {line.get_label(): line.get_color() for line in figure.axes[1].lines}
+    assert colours["My method"] == "#123456"
+
+
+def test_the_reported_figures_are_those_of_predict(result, fruit):
+    test, row = fruit[fruit.split == 2], result[0].table.loc["mine"]
+    table = cmikeras.predict(result[0].model, test[["Mass (g)", "hue"]])
+    assert list(table) == ["row", "ripe", "ripe_probability"]
+    assert table.ripe.dtype == bool
+    right = test.ripe == table.ripe.to_numpy()
+    assert row.test_worst_group == pytest.approx(
+        right.groupby([test.ripe, test.colour]).mean().min()
+    )
+    assert row.accuracy_as_trained == pytest.approx(right.mean(), abs=0.01)
+    assert list(keras.saving.load_model(result[0].model).output) == ["ripe"]
+
+
+def test_probabilities_are_calibrated_for_an_even_mix(result, fruit):
+    test = fruit[fruit.split == 2]
+    table = cmikeras.predict(result[0].model, test, probabilities=True)
+    chance = table.ripe_probability_True.to_numpy()
+    np.testing.assert_allclose(chance + table.ripe_probability_False, 1)
+    assert ((chance > 0.5) == table.ripe).all()
+    weights = 0.25 / test.groupby(["ripe", "colour"]).hue.transform("size")
+    gaps = np.bincount((chance * 5).astype(int).clip(0, 4), weights * (chance - test.ripe))
+    assert np.abs(gaps).sum() < 0.05
+
+
+def test_the_saved_model_takes_the_raw_columns(result, fruit, tmp_path, capsys):
+    rows, out = fruit.head(50), tmp_path / "serving"
+    expected = cmikeras.predict(result[0].model, rows, probabilities=True)
+    assert main(["export", str(result[0].model), str(out)]) == 0
+    loaded = tf.saved_model.load(out)
+    columns = {name: tf.constant(rows[name], "float32") for name in ("Mass (g)", "hue")}
+    signature = loaded.signatures["serving_default"]
+    for outputs in (
+        loaded.serve(columns),
+        signature(Mass__g_=columns["Mass (g)"], hue=columns["hue"]),
+    ):
+        assert outputs["ripe"].numpy().tolist() == expected.ripe.tolist()
+        chances = outputs["ripe_probabilities"][:, 1]
+        np.testing.assert_allclose(chances, expected.ripe_probability_True, atol=1e-4)
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        cmikeras.export(result[0].model, out)
+    with pytest.raises(FileExistsError, match="and nothing else"):
+        cmikeras.export(result[0].model, tmp_path, overwrite=True)
+
+
+def test_without_a_nuisance_the_classes_are_balanced_and_the_rest_is_not_claimed(photos, tmp_path):
+    options = {"methods": ["weights"], "image_size": 8, "encoder": "mlp", **QUICK, "steps": 50}
+    found = cmikeras.compare(photos, target="ripe", out=tmp_path / "out", **options)
+    assert found.groups.group.tolist() == ["ripe: no", "ripe: yes"]
+    assert "leaning on one was not measured" in found.recommendation
+    assert found.curves.empty
+
+    loaded = tf.saved_model.load(cmikeras.export(found.model, tmp_path / "serving"))
+    pixels = np.stack([Image.open(photos / f"img/p0{row}.png") for row in range(4)])
+    assert loaded.serve(pixels)["ripe"].numpy().tolist() == [b"no", b"no", b"yes", b"yes"]
+
+
+def test_a_model_of_the_second_format_still_predicts(fixtures):
+    new = pd.DataFrame({"hue": [2.5, -2.5], "grams": [4300, 5700]})
+    table = cmikeras.predict(fixtures / "compare_model_2.keras", new, probabilities=True)
+    assert table.ripe.tolist() == [False, True]
+    assert table.ripe_probability_True.round().tolist() == [0, 1]
