@@ -57,14 +57,19 @@ def store(table: pd.DataFrame, path: Path, command: str) -> None:
 
 
 def stored(table: str, *, profile: Profile | None = None) -> pd.DataFrame:
-    """Read a stored full-scale table. Its `attrs` give the command, settings and hardware."""
-    folder = (profile or Profile.from_environment()).results
-    path = folder / f"{table}.csv"
-    if not path.is_file():
-        names = sorted(file.stem for file in folder.glob("*.csv"))
+    """Read a stored full-scale table. Its `attrs` give the command, settings and hardware.
+
+    A table that your own full run has written is read in place of the one that the package ships.
+
+    >>> stored("toy_mixed").attrs["data"]
+    'generated afresh for each batch; 50,000 test points'
+    """
+    folders = (profile or Profile.from_environment())._result_folders()
+    path = next((p for folder in folders if (p := folder / f"{table}.csv").is_file()), None)
+    if path is None:
+        names = sorted({file.stem for folder in folders for file in folder.glob("*.csv")})
         raise FileNotFoundError(
-            f"`table` must be one of {names}, in {folder}. Received: {table!r}. "
-            "The stored tables are in the repository, not in the installed package."
+            f"`table` must be one of {names}, in {folders[-1]}. Received: {table!r}."
         )
     notes = {}
     for line in path.read_text(encoding="utf-8").splitlines():

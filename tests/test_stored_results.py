@@ -1,0 +1,105 @@
+"""What the notebooks and the manual say of the stored full-scale tables."""
+
+import pytest
+
+from cmikeras import experiments
+from cmikeras.experiments import stored
+
+SHIFTS = ["correlated", "uncorrelated", "anticorrelated"]
+
+
+def test_tables_are_found_from_any_folder_and_your_own_come_first(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len(stored("toy_mixed")) > 1
+    with pytest.raises(FileNotFoundError, match=r"one of .*'toy_mixed'.*Received: 'toy'"):
+        stored("toy")
+    with pytest.raises(FileNotFoundError):
+        stored("toy_mixed", profile=experiments.Profile(results=tmp_path))
+    (own := tmp_path / "notebooks" / "results").mkdir(parents=True)
+    (own / "toy_mixed.csv").write_text("accuracy\n0.5\n")
+    assert stored("toy_mixed")["accuracy"].tolist() == [0.5]
+    assert len(stored("toy_grid")) > 1
+
+
+def test_toy_cmi_reaches_the_true_inverse():
+    grid = stored("toy_grid").query("correlation == 0.8 and noise_variance == 1")
+    for table in grid, stored("toy_mixed"):
+        loss = table.query("test_correlation == 0").eval("loss = true_inverse - accuracy")
+        loss = loss.groupby("method")["loss"]
+        assert loss.max()["cmi"] < 0.005 and loss.min()["base"] > 0.04
+    gaussian = stored("toy_gaussian").query("method == 'cmi'")
+    assert gaussian["variance_explained"].tolist() == pytest.approx([0.909] * 3, abs=0.005)
+
+
+def test_toy_scores_match_table_5():
+    ours = stored("toy_scores").set_index("method")
+    published = [0.605, 0.477, 0.975, 0.998, 1, 1, 0.025, 0.027, 0.002, 0.149]
+    names = ["irs", "sap", "mig", "dci_disentanglement", "beta_vae", "factor_vae"]
+    names += ["gaussian_total_correlation", "gaussian_wasserstein_correlation"]
+    names += ["gaussian_wasserstein_correlation_norm", "mutual_info_score"]
+    assert ours.loc["true_inverse", names].tolist() == pytest.approx(published, abs=0.03)
+    assert ours.mig["base"] < ours.mig["mi"] < ours.mig["cmi"] < ours.mig["true_inverse"] - 0.1
+
+
+def test_digit_pairs_survive_the_shift_with_every_seed():
+    cmi = stored("mnist_headline").query("method == 'cmi'")
+    means = cmi.query("seed < 3").groupby("test_correlation")["accuracy"].mean()
+    assert means[0.0] >= 0.81 and means[-0.9] >= 0.79
+    assert cmi.groupby("seed")["accuracy"].min().gt(0.75).sum() == 5
+
+
+def test_fog_opens_the_band_of_base_more_than_that_of_cmi():
+    grid = stored("mnist_grid").query("correlation == 0.9")
+    runs = grid.groupby(["method", "noise"])["accuracy"]
+    width = runs.max() - runs.min()
+    assert width["base", 0.0] < 0.06 < 0.2 < width["base", 0.6]
+    assert (width["cmi"] < width["base"]).loc[0.4:].all()
+    hardest = grid.query("method == 'cmi' and noise == 0.6").set_index("test_correlation")
+    assert hardest.accuracy[0.0] >= 0.81 and hardest.accuracy[-0.9] >= 0.79
+
+
+def test_celeba_accuracies():
+    runs = stored("celeba_accuracy")
+    means = runs.query("correlation == 0.8").groupby("method").mean(numeric_only=True)
+    base, mi, cmi = (means.loc[method] for method in ("base", "mi", "cmi"))
+    assert cmi.uncorrelated > max(0.88, base.uncorrelated + 0.025)
+    assert base.worst_group_errors - cmi.worst_group_errors >= 0.2
+    assert mi.worst_group_errors < base.worst_group_errors - 0.1
+    assert mi.correlated < cmi.correlated - 0.08
+    weak = runs.query("correlation <= 0.4").pivot_table("uncorrelated", "correlation", "method")
+    assert (weak["cmi"] < weak["base"] + 0.005).all()
+
+
+def test_celeba_curves_audit_and_scores():
+    last = stored("celeba_curves").query("step == step.max()")
+    last = last.pivot_table("loss", "method", "split")
+    spread = last.anticorrelated - last.correlated
+    assert spread["cmi"] < spread["base"] / 2
+    audits = stored("celeba_audit")
+    nats = audits.pivot_table("nats", "method", "attribute")
+    assert (nats.loc["cmi"] < nats.loc["base"] / 5).all() and (audits.p_value <= 0.05).all()
+    scores = stored("celeba_scores").set_index("method")
+    assert set(scores[["sap", "mig", "dci_disentanglement"]].idxmax()) == {"cmi"}
+    assert set(scores.filter(regex="gaussian|mutual").idxmin()) == {"cmi"}
+    assert scores.mig["mi"] < 0.455 - 0.1  # The paper's.
+
+
+def test_one_label_a_row_closes_most_of_the_gap():
+    worst = stored("weak_exclusive").query("test_correlation == -0.9")
+    worst = worst.groupby("method")["accuracy"].mean()
+    assert (worst["cmi"] - worst["base"]) / (worst["uncorrelated"] - worst["base"]) >= 0.7
+
+
+def test_cmi_leads_base_at_every_share_of_labels():
+    means = stored("weak_shares").pivot_table([*SHIFTS, "worst_group_errors"], "share", "method")
+    assert (means.anticorrelated["cmi"] > means.anticorrelated["base"] + 0.01).all()
+    assert (means.worst_group_errors["cmi"] < means.worst_group_errors["base"] - 0.05).all()
+    assert set(means.uncorrelated.idxmax(axis=1)) == {"cmi"}
+    few = means.drop(1.0)
+    assert set(few.anticorrelated.idxmax(axis=1)) == set(few.correlated.idxmin(axis=1)) == {"mi"}
+
+
+def test_a_cmi_step_costs_about_as_much_as_a_stock_one():
+    value = stored("benchmarks").set_index("what")["value"]
+    assert value["Base"] < value["CMI"] < value["PyTorch CMI"]
+    assert value["CMI / stock Keras, best"] < 1.3
