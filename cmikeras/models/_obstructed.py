@@ -46,7 +46,8 @@ class ObstructedAutoencoder(AttributeModel):
 
     The defaults are the paper's alternation: train on the mean squared error, then adapt each
     subspace's eraser to the other attributes, and repeat. A stronger configuration, for inputs
-    in [0, 1], is `eraser=None, head_weight=0.005, penalty_weight=0.1, balance="weights"`.
+    in [0, 1], is `conditional=True, head_weight=0.005, penalty_weight=0.1, balance="weights"`,
+    with an eraser of a rank that can hide the other attributes.
 
     Args:
         encoder: Any Keras model with one input and a flat output.
@@ -55,6 +56,8 @@ class ObstructedAutoencoder(AttributeModel):
         eraser: "rlace", "leace", "inlp", `None`, or a layer such as `RLACE(rank=2)` whose
             settings each subspace copies. `erasers` holds the copies.
         erase_every: Epochs between adaptations, each on up to 10,000 training rows.
+        erase_until: The last epoch that may end in an adaptation, counted from 1 over all calls of
+            `fit`. Later epochs let the decoder learn the final projection.
         conditional: Erase only what the other attributes add beyond a subspace's own label.
         head_weight: The weight of a linear head's loss, for each attribute from its subspace.
         penalty_weight: The weight of a kernel measure of linear and nonlinear leakage, among
@@ -85,6 +88,7 @@ class ObstructedAutoencoder(AttributeModel):
         eraser: str | Eraser | None = "rlace",
         *,
         erase_every: int = 1,
+        erase_until: int | None = None,
         conditional: bool = False,
         head_weight: float = 0.0,
         penalty_weight: float = 0.0,
@@ -104,6 +108,9 @@ class ObstructedAutoencoder(AttributeModel):
             check_choice("eraser", eraser, [None, *_ERASERS])
             eraser = None if eraser is None else _ERASERS[eraser]()
         self.erase_every = check_integer("erase_every", erase_every)
+        if erase_until is not None:
+            erase_until = check_integer("erase_until", erase_until, minimum=self.erase_every)
+        self.erase_until = erase_until
         self.conditional = bool(conditional)
         self.head_weight = check_number("head_weight", head_weight)
         self.penalty_weight = check_number("penalty_weight", penalty_weight)
@@ -261,7 +268,7 @@ class ObstructedAutoencoder(AttributeModel):
         serialize = keras.saving.serialize_keras_object
         plain = "name", "trainable", "erase_every", "conditional", "head_weight", "penalty_weight"
         return {
-            **{key: getattr(self, key) for key in (*plain, "balance", "seed")},
+            **{key: getattr(self, key) for key in (*plain, "erase_until", "balance", "seed")},
             "dtype": self.dtype_policy.name,
             "encoder": serialize(self.encoder),
             "decoder": serialize(self.decoder),
@@ -389,7 +396,7 @@ class ObstructedAutoencoder(AttributeModel):
     def _after_epoch(self, epoch: int, sample: Callable[[int], tuple[Inputs, Labels]]) -> None:
         done = int(ops.convert_to_numpy(self._epochs)) + 1
         self._epochs.assign(done)
-        if not self.erasers or done % self.erase_every:
+        if not self.erasers or done % self.erase_every or done > (self.erase_until or done):
             return
         x, labels = sample(_ERASE_ROWS)
         # Plain calls, since `predict` would share the rows out among workers that each need all.
@@ -407,9 +414,12 @@ class ObstructedAutoencoder(AttributeModel):
             for name, eraser in zip(self.attributes, self.erasers, strict=False)
         }
         if leaking := [name for name, report in reports.items() if report and not report.converged]:
+            remedy = "add a `head_weight` and a `penalty_weight`"
+            if self.head_weight and self.penalty_weight:
+                remedy = "its `tolerance` if `model.erasers[i].report` shows a leak you can accept"
             warnings.warn(
                 f"A linear probe still finds other attributes in the subspaces {leaking}. Raise "
-                "the eraser's rank, or add a `head_weight` and a `penalty_weight`.",
+                f"the eraser's rank, or {remedy}.",
                 LeakWarning,
                 stacklevel=2,
             )

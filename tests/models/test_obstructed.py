@@ -109,6 +109,20 @@ def test_a_saved_model_trains_on_as_if_never_stopped(tmp_path):
     assert history["val_reconstruction_loss"][0] == pytest.approx(error, rel=1e-4)
 
 
+def test_the_projection_stays_after_erase_until_also_in_a_loaded_model(tmp_path):
+    x, labels = draw(128)
+    model = autoencoder(erase_until=2, eager=True)
+    model.fit(x, labels, verbose=0)
+    matrices = [model.erasers[0].matrix]
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    for _ in range(2):
+        loaded.fit(x, labels, verbose=0)
+        matrices.append(loaded.erasers[0].matrix)
+    assert not np.array_equal(matrices[0], matrices[1])
+    np.testing.assert_array_equal(matrices[1], matrices[2])
+
+
 def test_a_file_from_the_first_release_opens(fixtures):
     model = keras.saving.load_model(fixtures / "obstructed.keras")
     expected = np.load(fixtures / "obstructed.npz")
@@ -174,6 +188,7 @@ def test_the_penalty_averages_zero_over_conditional_shuffles():
         ({"eraser": "pca"}, "`eraser` must be one of"),
         ({"eraser": RLACE(2)}, "`rank` must be below the width"),
         ({"eraser": LEACE(), "attributes": {"a": 3, "b": 2}}, "must be wider"),
+        ({"erase_every": 3, "erase_until": 2}, "`erase_until` must be"),
         ({"attributes": {"a": 2}}, "two or more"),
         ({"balance": "weights"}, "needs a `head_weight`"),
         ({"decoder": networks(outputs=5)[1]}, "shaped like"),
