@@ -71,9 +71,13 @@ def latent_scatter(
         palette, known = (palettes or {}).get(attribute, _PALETTE), classes >= 0
         for ax, (subspace, code) in zip(line, codes.items(), strict=True):
             points = _best_view(np.asarray(code, "float64")[known], classes[known])
+            ax.set(xlabel="Most telling direction", ylabel="Second direction")
+            if not points[:, 1].any():  # On one line the points would hide each other.
+                points[:, 1] = np.random.default_rng(0).random(len(points))
+                ax.set(ylabel="No second direction: spread at random", yticks=[])
+                ax.yaxis.label.set_fontsize("small")
             _scatter(ax, points, classes[known], palette)
             ax.set_title(f"The {subspace} subspace, by {attribute}", fontsize="medium")
-            ax.set(xlabel="Most telling direction", ylabel="Second direction")
         _legend(line[-1], attribute, classes, palette)
     axes[0, 0].figure.suptitle(title or "")
     return axes

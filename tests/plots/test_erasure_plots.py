@@ -36,3 +36,11 @@ def test_swap_grid_takes_one_subspace_from_each_donor():
     np.testing.assert_allclose(axes[1, 3].images[0].get_array(), expected, atol=1e-6)
     with pytest.raises(ValueError, match="`swap` must be one of"):
         plots.swap_grid(TwoPixels(), images, donors, "color")
+
+
+def test_latent_scatter_spreads_out_a_code_of_one_direction():
+    label = np.arange(90) % 3
+    ax = plots.latent_scatter({"line": np.outer(label, [1.0, 2.0, -1.0])}, {"a": label})[0, 0]
+    points = ax.collections[0].get_offsets()
+    assert abs(np.corrcoef(points[:, 0], label)[0, 1]) > 0.999
+    assert len(np.unique(points[:, 1])) == 90 and "at random" in ax.get_ylabel()
