@@ -11,13 +11,18 @@ export NO_GCE_CHECK := true
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 \
 	XLA_FLAGS=--xla_cpu_multi_thread_eigen=false
 
+UNIT := pytest -q -n 2 --dist loadfile
+VERSIONS_oldest := "keras==3.10.0" "tensorflow==2.19.0"
+VERSIONS_newest := keras tensorflow jax
+
 # On some processors TensorFlow's C++ logs a notice at import. This keeps it out of the cells.
 EXECUTE := --execute --ExecutePreprocessor.extra_arguments=--IPKernelApp.capture_fd_output=False
 
-.PHONY: run test lint unit nbval store bench gpu-check
+.PHONY: run test lint unit nbval versions store bench gpu-check
 
 run: .venv/has-notebooks  ## Execute the notebooks in order, and leave HTML in build/html.
 	$(BIN)/jupyter nbconvert --to html $(EXECUTE) --output-dir build/html $(NOTEBOOKS)
+	$(BIN)/python notebooks/link_pages.py build/html
 	@echo "Open build/html/01_theory.html"
 
 test: lint unit nbval
@@ -29,7 +34,14 @@ lint: .venv/has-test
 	$(BIN)/lint-imports
 
 unit: .venv/has-test
-	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
+	$(ONE_THREAD) $(BIN)/$(UNIT)
+
+versions: unit-oldest unit-newest  ## The unit tests at both ends of what pyproject.toml allows.
+
+unit-%:
+	$(PYTHON) -m venv build/$*
+	build/$*/bin/python -m pip install --quiet --upgrade --editable ".[test]" $(VERSIONS_$*)
+	$(ONE_THREAD) build/$*/bin/$(UNIT)
 
 nbval: .venv/has-test
 	$(ONE_THREAD) CMIKERAS_PROFILE=quick TQDM_DISABLE=1 $(BIN)/pytest -q -n 2 --dist loadscope \

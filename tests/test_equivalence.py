@@ -14,6 +14,7 @@ import pytest
 SCRIPT = Path(__file__).parent / "scripts" / "training_case.py"
 SAVED = Path(__file__).parent / "fixtures" / "subspace_model.keras"
 TIMEOUT = 600
+CASES = ["subspace", "autoencoder", "pipeline", "layers"]
 
 
 def start(out, *arguments, **environment):
@@ -48,17 +49,23 @@ def assert_same(found, expected, cases, tolerance=1e-4):
 
 @pytest.fixture(scope="module")
 def one_device(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("one"), "--load", SAVED)[0]
+    cases = [*CASES, "stock", "default_batches"]
+    return run(tmp_path_factory.mktemp("one"), "--load", SAVED, "--cases", *cases)[0]
 
 
 def test_two_replicas_end_where_one_device_does(one_device, tmp_path):
-    found, printed = run(tmp_path, "--replicas", 2)
-    assert_same(found, one_device, ["subspace", "autoencoder", "pipeline", "layers"])
+    found, printed = run(tmp_path, "--replicas", 2, "--cases", *CASES, "stock")
+    assert_same(found, one_device, [*CASES, "stock"])
     assert "must be a multiple of the 2 replicas. Received: 33. Use 34" in printed
 
 
+def test_default_batches_and_pipelines_suit_three_replicas(one_device, tmp_path):
+    cases = ["default_batches", "pipeline"]
+    assert_same(run(tmp_path, "--replicas", 3, "--cases", *cases)[0], one_device, cases)
+
+
 def test_jax_without_tensorflow_trains_and_predicts_alike(one_device, tmp_path):
-    cases = ["subspace", "autoencoder", "layers"]
+    cases = ["subspace", "autoencoder", "layers", "stock"]
     arguments = ["--without-tensorflow", "--load", SAVED, "--cases", *cases]
     found, _ = run(tmp_path, *arguments, KERAS_BACKEND="jax")
     assert_same(found, one_device, [*cases, "loaded"])
@@ -102,7 +109,6 @@ def test_two_workers_survive_a_kill_and_end_where_one_device_does(one_device, tm
     finally:
         for process, _ in workers:
             process.kill()
-    cases = ["subspace", "autoencoder", "pipeline", "layers"]
     assert first["subspace/epochs"] in (2, 3), "the restarted job must skip the finished epochs"
-    assert_same(first, second, cases, tolerance=0)
-    assert_same(first, one_device, cases)
+    assert_same(first, second, CASES, tolerance=0)
+    assert_same(first, one_device, CASES)

@@ -1,5 +1,6 @@
 """Warnings about training that runs, but will not give what was asked for."""
 
+import itertools
 import warnings
 
 import keras
@@ -9,6 +10,7 @@ from cmikeras import penalties
 from cmikeras._core.attributes import Labels, class_counts, is_labelled
 
 _TOO_EARLY = 200  # Steps before which a model is not expected to have learned anything.
+_WEAK_CORRELATION = 0.2
 _NEAR_CHANCE = 0.93  # The share of chance's error that counts as no skill.
 
 
@@ -43,6 +45,34 @@ def on_labels(model: keras.Model, batch: Labels, seen: Labels) -> None:
                 f"{rows}. A single row cannot be shuffled, so the penalty barely acts. Raise the "
                 f"batch size to about {5 * classes[name]} labelled rows, or merge rare classes."
             )
+
+
+def on_selection(model: keras.Model, key: str, held_out: Labels) -> None:
+    """Of all epochs, the one that leans on a correlation most scores best on rows that have it."""
+    if model.penalty is None and not model.balance:
+        return
+    if any(_dependent(*pair) for pair in itertools.combinations(held_out.values(), 2)):
+        _warn(
+            f"A callback will keep the epoch with the best `{key}`, but the validation labels are "
+            "correlated, so that is the epoch that leans on the correlation most. Select with "
+            "`cmikeras.callbacks.WorstGroupCheckpoint`, validate on uncorrelated rows, or keep the "
+            "last epoch."
+        )
+
+
+def _dependent(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two labels go together, or no row shows that they do not."""
+    from scipy import stats
+
+    both = is_labelled(first) & is_labelled(second)
+    if not both.any():
+        return True
+    pair = [
+        c[both] > np.median(c[both]) if c.dtype.kind == "f" else c[both] for c in (first, second)
+    ]
+    table = stats.contingency.crosstab(*pair).count
+    test = stats.chi2_contingency(table)
+    return bool(test.pvalue < 0.01 and test.statistic > _WEAK_CORRELATION**2 * both.sum())
 
 
 def on_outcome(model: keras.Model, means: dict[str, float]) -> None:

@@ -371,6 +371,9 @@ class SubspaceModel(AttributeModel):
         _advice.on_labels(self, batch, seen)
         self._before_batch(seen)
 
+    def _before_selecting(self, key: str, held_out: Labels) -> None:
+        _advice.on_selection(self, key, held_out)
+
     def _before_batch(self, labels: Labels) -> None:
         if len(self._classes) < len(self.attributes) and self._steps_done() == 0:
             units = self._units.numpy().copy()

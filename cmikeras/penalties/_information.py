@@ -38,13 +38,13 @@ class CMI(Penalty):
     1
     """
 
-    def _layout(self) -> tuple[int, int]:
+    def _adversary_layout(self) -> tuple[int, int]:
         return len(self._kinds), max(class_counts(dict(self._kinds)).values(), default=1)
 
     def _shuffle(
         self, latent: Tensor, labels: Tensors, step: Tensor, present: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None, Tensor]:
-        names, width = [name for name, _ in self._kinds], self._layout()[1]
+        names, width = [name for name, _ in self._kinds], self._adversary_layout()[1]
         discrete = list(class_counts(dict(self._kinds)))
         continuous = [name for name in names if name not in discrete]
         partners, conditions, known = [], [], []
@@ -76,7 +76,7 @@ class MI(Penalty):
     50
     """
 
-    def _layout(self) -> tuple[int, int]:
+    def _adversary_layout(self) -> tuple[int, int]:
         return 1, 0
 
     def _shuffle(

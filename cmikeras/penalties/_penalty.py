@@ -60,7 +60,7 @@ class Penalty(keras.layers.Layer):
         adversary = keras.saving.deserialize_keras_object(config["adversary"])
         return cls(**{**config, "adversary": adversary})
 
-    def _layout(self) -> tuple[int, int]:
+    def _adversary_layout(self) -> tuple[int, int]:
         """The number of adversaries, and the width of a row's condition."""
         raise NotImplementedError
 
@@ -80,7 +80,7 @@ class Penalty(keras.layers.Layer):
             raise ValueError("This penalty belongs to another model. Make a new one for each.")
         self._kinds = tuple(attributes.items())
         self._widths, self._seed = tuple(widths), seed
-        count, condition = self._layout()
+        count, condition = self._adversary_layout()
         width, condition = self.pack * sum(widths), self.pack * condition
         self.adversaries = (
             CustomAdversaries(self._template, count, width + condition)

@@ -29,7 +29,8 @@ def main():
 
     import numpy as np
 
-    cases = ["subspace", "autoencoder", "layers", *(["pipeline"] * (backend == "tensorflow"))]
+    cases = ["subspace", "autoencoder", "layers", "stock"]
+    cases += ["pipeline"] * (backend == "tensorflow")
     on_cpu = {**exact, "CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
     results = []
     with tempfile.TemporaryDirectory() as folder:

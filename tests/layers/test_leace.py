@@ -3,7 +3,9 @@ import tracemalloc
 import keras
 import numpy as np
 import pytest
+import scipy.linalg
 
+from cmikeras._core.linalg import within_variance
 from cmikeras.layers import LEACE, RLACE
 
 
@@ -57,3 +59,39 @@ def test_many_classes_get_room_or_a_remedy(tmp_path):
     built(x)
     with pytest.raises(ValueError, match="max_rank=39"):
         built.adapt(x, concept)
+
+
+def test_a_nearly_dead_unit_blows_new_rows_up_only_without_shrinkage():
+    rng = np.random.default_rng(1)
+    concept = np.arange(300) % 2
+    x = rng.normal(size=(300, 6)) + concept[:, None]
+    x[:, 3] = np.where(np.isin(np.arange(300), [1, 3]), 0.005, 0)
+    new = np.where(np.arange(6) == 3, 1.0, x)
+    largest = {}
+    for shrinkage in False, True:
+        eraser = LEACE(shrinkage=shrinkage)
+        eraser.adapt(x, concept)
+        erased = np.asarray(eraser(x))
+        np.testing.assert_allclose(erased[::2].mean(0), erased[1::2].mean(0), atol=1e-5)
+        largest[shrinkage] = np.abs(np.asarray(eraser(new))).max() / np.abs(new).max()
+    assert largest[True] < 1.5 < 5 < largest[False]
+
+
+def test_the_guard_takes_back_added_variance_and_still_erases():
+    rng = np.random.default_rng(0)
+    covariance, write = np.cov(rng.normal(size=(5, 40))), rng.normal(size=(2, 5))
+    read = np.linalg.pinv(write) + 9 * scipy.linalg.null_space(write)[:, :2]
+
+    def variance(read):
+        projection = np.eye(5) - read @ write
+        return np.trace(projection.T @ covariance @ projection)
+
+    guarded = within_variance(read, write, covariance)
+    assert variance(read) > 2 * np.trace(covariance)
+    assert variance(guarded) == pytest.approx(np.trace(covariance))
+    np.testing.assert_allclose(write @ guarded, np.eye(2), atol=1e-9)
+
+
+def test_a_config_from_before_shrinkage_keeps_the_plain_estimate():
+    assert not LEACE.from_config({"max_rank": None}).shrinkage
+    assert LEACE.from_config(LEACE().get_config()).shrinkage

@@ -79,9 +79,12 @@ def subspace():
         from_a_common_start(model)
         # Plain SGD, since Adam would hide a wrongly scaled gradient.
         sgd = [keras.optimizers.SGD(0.02, momentum=0.5) for _ in range(3)]
-        model.compile(sgd[0], head_optimizer=sgd[1], adversary_optimizer=sgd[2])
-    history = model.fit(X, LABELS, 32, epochs=4, callbacks=callbacks("subspace"), verbose=0)
+        metrics = {"a": [keras.metrics.TruePositives(name="hits")]}
+        model.compile(sgd[0], metrics=metrics, head_optimizer=sgd[1], adversary_optimizer=sgd[2])
+    weights = {"sample_weight": np.arange(97) % 3, "class_weight": {"b": {1: 2.0}}}
+    history = model.fit(X, LABELS, 32, 4, 0, callbacks("subspace"), **weights)
     found = {**outcome(model, history), "logits": model.predict(X)["b"]}
+    found["hits"] = history.history["a_hits"][-1]
     try:
         model.fit(X, LABELS, 33, epochs=0, verbose=0)
     except ValueError as error:
@@ -104,6 +107,28 @@ def pipeline():
         from_a_common_start(model).compile()
     data = cmikeras.datasets.resample(X, COMPLETE, 0.5, batch_size=16, seed=0)
     return outcome(model, model.fit(data, steps_per_epoch=3, epochs=2, verbose=0))
+
+
+def stock():
+    """`CMIPenalty` in a Functional model. Keras' own loss needs batches that replicas share evenly."""
+    x, labels = X[:96], {name: column[:96] for name, column in LABELS.items()}
+    with strategy.scope():
+        inputs = {"x": keras.Input((6,), name="x")}
+        given = {name: keras.Input((), name=name) for name in labels}
+        options = {"warmup_steps": 1, "ramp_steps": 3, "hidden_units": [8], "seed": 0}
+        penalty = cmikeras.layers.CMIPenalty({"a": 2, "b": 3, "c": "continuous"}, **options)
+        model = keras.Model(inputs | given, penalty(dense(6, 6)(inputs["x"]), given))
+        from_a_common_start(model).compile(keras.optimizers.SGD(0.002, momentum=0.5), "mse")
+    history = model.fit({"x": x, **labels}, x, 24, epochs=2, shuffle=False, verbose=0)
+    return {**outcome(model, history), "accuracy": history.history["adversary_accuracy"][-1]}
+
+
+def default_batches():
+    """None of them divides by three."""
+    with strategy.scope():
+        model = cmikeras.models.SubspaceModel(dense(6, 4), {"a": 2, "b": 3}, penalty=None, seed=0)
+        from_a_common_start(model).compile()
+    return outcome(model, model.fit(X, COMPLETE, validation_data=(X, COMPLETE), verbose=0))
 
 
 def layers():

@@ -124,6 +124,9 @@ class MultiOptimizerModel(compat.BuiltAhead):
     def _before_fit(self, batch: Labels, seen: Labels) -> None:
         """Look at the labels of one batch, and of all rows that were checked."""
 
+    def _before_selecting(self, key: str, held_out: Labels) -> None:
+        """Look at the validation labels, by whose log `key` a callback will pick an epoch."""
+
     def _before_batch(self, labels: Labels) -> None:
         """Look at the labels of a `train_on_batch`."""
 

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from cmikeras._core.attributes import check_labels, class_counts
+from cmikeras._core.attributes import Labels, check_labels, class_counts
 from cmikeras._core.checks import check_integer
 from cmikeras._core.devices import whole_batch
 from cmikeras._core.types import Batches, Inputs, Tensor
@@ -90,13 +90,16 @@ class AttributeModel(MultiOptimizerModel):
             data, validation_data = data.split(validation_split, validation_batch_size)
         glimpse = self._glimpse(data)
         if validation_data is not None:
-            validation_data, validation_steps = self._evaluation_feed(
+            validation_data, validation_steps, held_out = self._evaluation_feed(
                 *_unpack_validation(validation_data),
                 batch_size=validation_batch_size,
                 steps=validation_steps,
                 steps_name="validation_steps",
                 columns=columns,
             )
+            monitored = [callback.monitor for callback in stock_callbacks.selecting(callbacks)]
+            if keys := [key for key in monitored if key.removeprefix("val_") in self.metrics_names]:
+                self._before_selecting(keys[0], held_out)
         initial_epoch = stock_callbacks.restore_backup(self, callbacks) or initial_epoch
         try:
             self._before_fit(glimpse.first, glimpse.seen)
@@ -148,7 +151,7 @@ class AttributeModel(MultiOptimizerModel):
         if compat.is_validation(kwargs):  # `fit` has prepared the data.
             return super().evaluate(x, steps=steps, **options)
         labels = labels if y is None else y
-        data, steps = self._evaluation_feed(
+        data, steps, _ = self._evaluation_feed(
             x, labels, sample_weight, batch_size=batch_size, steps=steps
         )
         hooks = stock_callbacks.TEST_HOOKS
@@ -323,13 +326,15 @@ class AttributeModel(MultiOptimizerModel):
         steps: int | None,
         steps_name: str = "steps",
         columns: Columns | None = None,
-    ) -> tuple[Batches, int | None]:
+    ) -> tuple[Batches, int | None, Labels]:
+        """The data for Keras, its steps, and the labels that were checked."""
         _refuse_endless(x, steps, steps_name)
         if steps and datasets.is_dataset(x):
             x, steps = x.take(steps), None
         size = batch_size or whole_batch(_INFERENCE_BATCH_SIZE, replicas(self))
         data = self._feed(x, labels, weights, size, columns=columns)[0]
-        return for_keras(self._glimpse(data).data), steps
+        glimpse = self._glimpse(data)
+        return for_keras(glimpse.data), steps, glimpse.seen
 
     @contextlib.contextmanager
     def _steps_per_call(self, data: Batches, *lengths: int | None) -> Iterator[None]:

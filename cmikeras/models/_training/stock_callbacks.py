@@ -58,6 +58,12 @@ def restore_backup(model: keras.Model, callbacks: Sequence[Callback]) -> int | N
     return compat.resumed_epoch(model)
 
 
+def selecting(callbacks: Sequence[Callback]) -> list[Callback]:
+    """Those that keep the weights of the epoch that they find best."""
+    flags = "restore_best_weights", "save_best_only"
+    return [each for each in callbacks if any(getattr(each, flag, False) for flag in flags)]
+
+
 class BestEpochs:
     """The callbacks that remember a best epoch, such as `EarlyStopping` and `ModelCheckpoint`."""
 
