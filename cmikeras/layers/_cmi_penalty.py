@@ -8,14 +8,18 @@ from typing import Any
 import keras
 from keras import ops
 
-from cmikeras._core.attributes import check_attributes, check_names
+from cmikeras._core.attributes import check_attributes, check_names, class_counts
 from cmikeras._core.checks import check_integer, check_number, check_seed
 from cmikeras._core.devices import gather
-from cmikeras._core.label_tensors import read_labels
+from cmikeras._core.label_tensors import known_rows, mean, read_labels
 from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split_widths
 from cmikeras._core.types import Config, Shape, Tensor
 from cmikeras.layers._penalty_state import AdversaryLog, WarmupCounter
 from cmikeras.penalties import CMI
+
+# The weight of the latent's mean square in the penalty. Without it the encoder hides dependence
+# from the adversaries, by drifting away from them and by filling unused directions with noise.
+_COMPACTNESS = 0.75
 
 
 @keras.saving.register_keras_serializable(package="cmikeras")
@@ -25,6 +29,7 @@ class CMIPenalty(keras.layers.Layer):
     It returns the latent unchanged. In training it adds to the model's losses, in such a way that
     one ordinary optimizer teaches its adversaries to find dependence and the encoder to remove it.
     Put each attribute's head on that attribute's subspace alone: the first on the first columns.
+    The penalty also keeps the latent small, so the heads must be trainable.
 
     Args:
         attributes: A dict from name to a class count or "continuous". Its order is kept.
@@ -54,7 +59,7 @@ class CMIPenalty(keras.layers.Layer):
         attributes: Mapping[str, int | str],
         *,
         subspace_dims: SubspaceDims = None,
-        weight: float = 3.0,
+        weight: float = 2.0,
         warmup_steps: int = 300,
         ramp_steps: int = 500,
         hidden_units: Sequence[int] = (50, 50),
@@ -152,8 +157,12 @@ class CMIPenalty(keras.layers.Layer):
         self._log.refuse(faults)
         game = self._game._play(latent, labels, self._step, True, routed=True)
         strength = self._game._strength(0.0, self._step, True)
+        classes = class_counts(self.attributes)
+        known = ops.max(ops.stack([known_rows(labels[n], classes.get(n)) for n in labels]), axis=0)
+        size = mean(ops.sum(ops.mean(ops.square(latent), axis=1) * known), ops.sum(known))
+        penalty = game["penalty"] + _COMPACTNESS * size
         # A graph cannot raise. A loss of NaN, whose gradient is sound, shows faulty labels there.
         alarm = ops.where(faults > 0, float("nan"), 0.0)
-        self.add_loss(game["adversary_loss"] + self.weight * strength * game["penalty"] + alarm)
+        self.add_loss(game["adversary_loss"] + self.weight * strength * penalty + alarm)
         self._log.record(game["adversary_accuracy"], faults, self._step)
         self._step.assign_add(1)

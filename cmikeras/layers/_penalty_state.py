@@ -42,6 +42,7 @@ class AdversaryLog(keras.metrics.Metric):
     """Reports the adversaries' recent accuracy, and raises if a step has met a faulty label.
 
     Both numbers lie in a weight of the layer, since JAX drops what a layer writes to a metric.
+    Its steps cannot read that weight here either, so they report the value of the last epoch's end.
     """
 
     def __init__(self, state: keras.Variable, attributes: Attributes, name: str) -> None:
@@ -50,9 +51,11 @@ class AdversaryLog(keras.metrics.Metric):
             state
         )  # As an attribute, it would be reset and saved as the metric's.
         self._expected = str(dict(attributes))
+        on_jax = keras.config.backend() == "jax"
+        self._last = self.add_variable((), keras.initializers.Constant(0.5)) if on_jax else None
 
     def record(self, accuracy: Tensor, faults: Tensor, step: Tensor) -> None:
-        recent, count = ops.unstack(self._weight())
+        recent, count = ops.unstack(self._weight().value)
         recent += (accuracy - recent) / ops.minimum(ops.cast(step, "float32") + 1, _AVERAGE_OVER)
         self._weight().assign(ops.stack([recent, count + faults]))
 
@@ -64,8 +67,22 @@ class AdversaryLog(keras.metrics.Metric):
             )
 
     def result(self) -> Tensor:
-        recent, faults = ops.unstack(self._weight())
+        if self._last is not None and not is_concrete(self._last.value):
+            return self._last.value
+        recent, faults = ops.unstack(self._weight().value)
+        if self._last is not None:
+            self._last.assign(recent)
         if is_concrete(faults) and faults:
             self._weight().assign(ops.stack([recent, 0 * faults]))  # Sound labels may train on.
             self.refuse(faults)
         return recent
+
+    def reset_state(self) -> None:
+        """A running mean needs no reset."""
+
+    # It has nothing of its own to save, so a file moves between backends.
+    def save_own_variables(self, store: object) -> None:
+        pass
+
+    def load_own_variables(self, store: object) -> None:
+        pass

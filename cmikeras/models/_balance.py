@@ -68,7 +68,7 @@ class Balance(keras.layers.Layer):
         """Count the batch, and return a weight for each row. Weights average 1 over the data."""
         group, complete = self._group(labels)
         in_batch = self._per_group(complete, group)
-        counts, losses, log_shares = ops.unstack(self.state)
+        counts, losses, log_shares = ops.unstack(self.state.value)
         counts = counts + in_batch
         if self.method == "dro":
             finite = ops.where(ops.isfinite(row_losses), ops.stop_gradient(row_losses), 0.0)

@@ -15,23 +15,19 @@ from cmikeras._core.types import Config, Tensor
 
 
 class StackedAdversaries(keras.layers.Layer):
-    """Equal ReLU networks, run together as batched matrix products.
-
-    Weights are stored divided by `gain`. An optimizer like Adam, whose steps do not depend on the
-    size of the gradient, then moves the networks `gain` times as fast.
-    """
+    """Equal ReLU networks, run together as batched matrix products."""
 
     def __init__(
-        self, count: int, width: int, condition: int, hidden: Sequence[int], seed: int, gain: float
+        self, count: int, width: int, condition: int, hidden: Sequence[int], seed: int
     ) -> None:
         super().__init__(name="adversaries", dtype="float32")
-        self.count, self.width, self.gain = count, width, gain
+        self.count, self.width = count, width
         self.kernels, self.biases = [], []
         for index, (inputs, units) in enumerate(
             itertools.pairwise([width + condition, *hidden, 1])
         ):
             # A one-hot condition has one active entry, however many classes there are.
-            limit = math.sqrt(6 / ((inputs if index else width + 1) + units)) / gain
+            limit = math.sqrt(6 / ((inputs if index else width + 1) + units))
             initializer = keras.initializers.RandomUniform(-limit, limit, (seed + index) % 2**31)
             self.kernels.append(self.add_weight((count, inputs, units), initializer))
             self.biases.append(self.add_weight((count, 1, units), "zeros"))
@@ -45,8 +41,10 @@ class StackedAdversaries(keras.layers.Layer):
         frozen: bool = False,
     ) -> Tensor:
         """`frozen` lets gradients pass to the latents alone."""
+        read = ops.stop_gradient if frozen else lambda value: value
         kernels, biases = (
-            [self._read(w, frozen) for w in part] for part in (self.kernels, self.biases)
+            [read(ops.convert_to_tensor(weight)) for weight in part]
+            for part in (self.kernels, self.biases)
         )
         count, first = self.count, kernels[0]
         packs, units = ops.shape(latents)[2], first.shape[2]
@@ -59,10 +57,6 @@ class StackedAdversaries(keras.layers.Layer):
         for kernel, bias in zip(kernels[1:], biases[1:], strict=True):
             rows = ops.matmul(ops.relu(rows), kernel) + bias
         return ops.reshape(rows, (count, 2, packs))
-
-    def _read(self, weight: keras.Variable, frozen: bool) -> Tensor:
-        value = ops.convert_to_tensor(weight) if self.gain == 1 else weight * self.gain
-        return ops.stop_gradient(value) if frozen else value
 
 
 class CustomAdversaries(keras.layers.Layer):

@@ -73,9 +73,7 @@ class Penalty(keras.layers.Layer):
         """
         raise NotImplementedError
 
-    def _attach(
-        self, attributes: Attributes, widths: Sequence[int], seed: int, gain: float = 1.0
-    ) -> None:
+    def _attach(self, attributes: Attributes, widths: Sequence[int], seed: int) -> None:
         if self.built:
             raise ValueError("This penalty belongs to another model. Make a new one for each.")
         self._kinds = tuple(attributes.items())
@@ -85,7 +83,7 @@ class Penalty(keras.layers.Layer):
         self.adversaries = (
             CustomAdversaries(self._template, count, width + condition)
             if self._template
-            else StackedAdversaries(count, width, condition, self.hidden_units, seed + 104729, gain)
+            else StackedAdversaries(count, width, condition, self.hidden_units, seed + 104729)
         )
         # The fast and the slow mean of the supervised loss, and the strength so far.
         self._warmup = self.add_weight(
@@ -113,8 +111,8 @@ class Penalty(keras.layers.Layer):
     ) -> Tensors:
         """The encoder's `penalty`, and the adversaries' loss and accuracy.
 
-        With `routed`, each loss has a gradient for its own player alone, so that one optimizer can
-        descend their sum. That takes a second pass through the adversaries.
+        `routed` is for one stock optimizer that descends the sum of both losses. Each then has a
+        gradient for its own player alone, which takes a second pass through the adversaries.
         """
         shuffled, conditions, known = self._shuffle(latent, labels, step, present)
         real = ops.stack([latent] * shuffled.shape[0])
@@ -123,18 +121,23 @@ class Penalty(keras.layers.Layer):
         known = ops.max(self._packed(known[:, :, None]), axis=2)
         shares = (known / ops.maximum(ops.sum(known, axis=1, keepdims=True), 1.0))[:, None]
 
-        def verdicts(pairs: Tensor, **options: bool) -> tuple[Tensor, Tensor]:
-            """Margins, positive where an adversary is right, and their cross-entropies."""
+        def judged(pairs: Tensor, **options: bool) -> Tensor:
+            """The margins, positive where an adversary is right."""
             logits = self.adversaries(pairs, conditions, training=training, **options)
-            margins = logits * np.array([[1.0], [-1.0]], "float32")
-            return margins, ops.softplus(-margins)
+            return logits * np.array([[1.0], [-1.0]], "float32")
 
-        margins, wrong = verdicts(ops.stop_gradient(pairs) if routed else pairs)
-        # The cross-entropy with the targets swapped, as softplus(m) = softplus(-m) + m.
-        swapped = ops.add(*verdicts(pairs, frozen=True)) if routed else wrong + margins
+        margins = judged(ops.stop_gradient(pairs) if routed else pairs)
+        wrong = ops.softplus(-margins)
+        if routed:
+            # Each adversary's estimate of the divergence between real and shuffled rows. It stops
+            # at zero, or a stock optimizer's momentum would carry the encoder on and past it.
+            estimates = ops.sum(judged(pairs, frozen=True) * shares, axis=(1, 2))
+            penalty = ops.sum(ops.relu(estimates))
+        else:  # The cross-entropy with the targets swapped, as softplus(m) = softplus(-m) + m.
+            penalty = ops.sum((wrong + margins) * shares)
         right = ops.cast(margins > 0, "float32")
         return {
-            "penalty": ops.sum(swapped * shares),
+            "penalty": penalty,
             "adversary_loss": ops.sum(wrong * shares),
             "adversary_accuracy": ops.sum(right * shares) / ops.maximum(2 * ops.sum(shares), 1.0),
         }
