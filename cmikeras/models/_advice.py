@@ -8,6 +8,7 @@ import numpy as np
 
 from cmikeras import penalties
 from cmikeras._core.attributes import Labels, class_counts, is_labelled
+from cmikeras._core.groups import is_complete
 
 _TOO_EARLY = 200  # Steps before which a model is not expected to have learned anything.
 _WEAK_CORRELATION = 0.2
@@ -23,7 +24,7 @@ def on_labels(model: keras.Model, batch: Labels, seen: Labels) -> None:
     for name in model.attributes:
         if not is_labelled(seen[name]).any():
             _warn(f"No row that was checked has a label for '{name}', so its head cannot learn.")
-    if model.balance and not np.all([seen[name] >= 0 for name in classes], axis=0).any():
+    if model.balance and not is_complete({name: seen[name] for name in classes}).any():
         _warn(
             f"No row that was checked has all of the labels {list(classes)}, so there are no "
             f"groups and `balance='{model.balance}'` does nothing. Use `penalty='cmi'`."

@@ -3,9 +3,9 @@
 import math
 
 import keras
-import numpy as np
 from keras import ops
 
+from cmikeras._core.groups import group_numbers
 from cmikeras._core.types import Tensor
 
 METHODS = ("weights", "logits", "dro")
@@ -41,11 +41,8 @@ class Balance(keras.layers.Layer):
 
     def _group(self, labels: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Each row's group number, and 1.0 where it has one."""
-        group, complete = 0, 1.0
-        for name, size in zip(self.names, self.sizes, strict=True):
-            group = group * size + ops.maximum(labels[name], 0)
-            complete = complete * ops.cast(labels[name] >= 0, "float32")
-        return group, complete
+        group = group_numbers(labels, dict(zip(self.names, self.sizes, strict=True)))
+        return ops.maximum(group, 0), ops.cast(group >= 0, "float32")
 
     def _per_group(self, values: Tensor, group: Tensor) -> Tensor:
         return ops.segment_sum(values, group, num_segments=self.groups)
@@ -56,11 +53,9 @@ class Balance(keras.layers.Layer):
             return {}
         group, complete = self._group(labels)
         log_counts = ops.log(self.state[0] + self._per_group(complete, group) + 1.0)
-        shifts, stride = {}, self.groups
+        shifts, columns = {}, {name: labels[name][:, None] for name in self.names}
         for name, size in zip(self.names, self.sizes, strict=True):
-            stride //= size
-            first = group - ops.maximum(labels[name], 0) * stride
-            rivals = first[:, None] + np.arange(size, dtype="int32") * stride
+            rivals = self._group({**columns, name: ops.arange(size, dtype="int32")[None]})[0]
             shifts[name] = ops.take(log_counts, rivals, axis=0) * complete[:, None]
         return shifts
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cmikeras._core.attributes import Labels, is_labelled
+from cmikeras._core.groups import group_numbers
 
 
 def balanced_head(
@@ -24,9 +25,12 @@ def balanced_head(
             f"every class of '{name}'. Received: {usable.sum()} such rows, with {len(found)} "
             "distinct values."
         )
-    table = np.stack([column[usable] for column in groups.values()], axis=1)
-    _, group, counts = np.unique(table, axis=0, return_inverse=True, return_counts=True)
-    weights = len(table) / len(counts) / counts[group.ravel()]
+    sizes = {other: int(column.max()) + 1 for other, column in groups.items()}
+    numbers = group_numbers(
+        {other: c[usable].astype("int64") for other, c in groups.items()}, sizes
+    )
+    _, group, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    weights = len(group) / len(counts) / counts[group]
     features = subspace[usable].astype("float64")
     centre, spread = features.mean(axis=0), features.std(axis=0)
     spread[spread == 0] = 1

@@ -1,8 +1,8 @@
 """How much of the harm of a correlation `CMIPenalty` undoes in a stock model, with its defaults.
 
-Each task trains a Functional model with `compile("adam")` three ways: on correlated rows without the
-layer and with it, and on uncorrelated rows without it. All are scored where the correlation is gone
-or reversed. Choose settings with `--split validation`.
+Each task trains a Functional model with `compile("adam")` three ways: on correlated rows without
+the layer and with it, and on uncorrelated rows without it. All are scored where the correlation is
+gone or reversed. Choose settings with `--split validation`.
 """
 
 import argparse

@@ -31,7 +31,7 @@ def test_no_other_module_uses_a_private_name_of_keras():
         keras.callbacks.History(),
     )
     private = {n for each in objects for n in dir(each) if n[0] == "_" and not n.endswith("__")}
-    private -= {"_path"}  # Too common a name to tell.
+    private -= {"_path", "_initializer"}  # A common name, and the end of public ones.
     root, found = Path(cmikeras.__file__).parent, {}
     for path in root.rglob("*.py"):
         source = path.read_text("utf-8")

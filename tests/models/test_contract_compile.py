@@ -50,7 +50,7 @@ def test_weighted_losses_and_metrics_equal_a_stock_models(classifier, task):
     ],
 )
 def test_a_stock_cross_entropy_is_given_what_it_expects(classifier, task, loss):
-    x, labels = task
+    labels = task[1]
     labels["a"][:9] = labels["b"][20:30] = -1
     assert logs(classifier(loss=loss), *task) == pytest.approx(logs(classifier(), *task), rel=1e-4)
 

@@ -110,7 +110,7 @@ def pipeline():
 
 
 def stock():
-    """`CMIPenalty` in a Functional model. Keras' own loss needs batches that replicas share evenly."""
+    """`CMIPenalty` in a Functional model. Keras' own loss needs even shares of a batch."""
     x, labels = X[:96], {name: column[:96] for name, column in LABELS.items()}
     with strategy.scope():
         inputs = {"x": keras.Input((6,), name="x")}

@@ -69,7 +69,8 @@ class AttributeModel(MultiOptimizerModel):
         """
         self._check_compiled("fit")
         callbacks = stock_callbacks.as_list(callbacks)
-        stock_callbacks.prepare(callbacks, self.optimizer, self._best_direction)
+        optimizers = [getattr(self, name) for name in self._optimizer_names]
+        stock_callbacks.prepare(callbacks, optimizers, self._best_direction)
         if steps_per_epoch is not None:
             check_integer("steps_per_epoch", steps_per_epoch)
         _refuse_endless(x, steps_per_epoch, "steps_per_epoch")

@@ -1,6 +1,7 @@
 """What Keras' callbacks need in order to mean here what they mean on a stock model."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 
 import keras
@@ -22,16 +23,22 @@ def as_list(callbacks: Callback | Sequence[Callback] | None) -> list[Callback]:
 
 def prepare(
     callbacks: Sequence[Callback],
-    optimizer: keras.optimizers.Optimizer,
+    optimizers: Sequence[keras.optimizers.Optimizer],
     direction: Callable[[str], str | None],
 ) -> None:
     """Refuse what would fail after an epoch, and say whether a monitored log should rise."""
     for callback in callbacks:
-        if isinstance(callback, _SET_THE_RATE) and compat.has_schedule(optimizer):
+        if isinstance(callback, _SET_THE_RATE) and compat.has_schedule(optimizers[0]):
             raise ValueError(
                 f"`{type(callback).__name__}` sets the learning rate, so that must be a number. "
                 "Received: a schedule. Compile without `decay_steps` and without a schedule, or "
                 "leave the callback out."
+            )
+        if type(callback).__name__ == "OrbaxCheckpoint" and len(optimizers) > 1:
+            warnings.warn(
+                "`OrbaxCheckpoint` saves the state of one optimizer, and this model has several. "
+                "To resume exactly, use `ModelCheckpoint` or `cmikeras.callbacks.Backup`.",
+                stacklevel=3,
             )
         if getattr(callback, "mode", None) == "auto" and hasattr(callback, "monitor"):
             callback.mode = direction(callback.monitor.removeprefix("val_")) or "auto"
