@@ -1,37 +1,37 @@
 """Encoders and decoders for coloured MNIST, sized for a CPU."""
 
 import keras
-from keras import layers
+from keras import layers, ops
 
 _IMAGE = (28, 28, 3)
 
 
-def _pixels() -> dict[str, object]:
+def _pixels(count: int) -> layers.Layer:
     # Most pixels are black. Starting there keeps the first steps from saturating the sigmoid.
-    return {"activation": "sigmoid", "bias_initializer": keras.initializers.Constant(-3.0)}
+    return layers.Dense(count, "sigmoid", bias_initializer=keras.initializers.Constant(-3.0))
+
+
+def _block(layer: layers.Layer) -> list[layers.Layer]:
+    return [layer, layers.BatchNormalization(momentum=0.9), layers.ReLU()]
 
 
 def convolutional(latent: int) -> tuple[keras.Model, keras.Model]:
     """Convolutions, batch normalisation and ReLU, which is all that the paper says of its own."""
-
-    def block(layer: layers.Layer) -> list[layers.Layer]:
-        return [layer, layers.BatchNormalization(momentum=0.9), layers.ReLU()]
-
     encoder = [
         keras.Input(_IMAGE),
-        *block(layers.Conv2D(16, 4, strides=4)),
-        *block(layers.Conv2D(32, 3, strides=2)),
+        *_block(layers.Conv2D(32, 6, strides=4, padding="same")),
+        *_block(layers.Conv2D(64, 3, strides=2)),
         layers.Flatten(),
-        *block(layers.Dense(128)),
+        *_block(layers.Dense(256)),
         layers.Dense(latent),
     ]
     decoder = [
         keras.Input((latent,)),
-        *block(layers.Dense(128)),
-        *block(layers.Dense(7 * 7 * 24)),
-        layers.Reshape((7, 7, 24)),
+        *_block(layers.Dense(256)),
+        *_block(layers.Dense(7 * 7 * 32)),
+        layers.Reshape((7, 7, 32)),
         # A transposed convolution of size and stride 4, in a form that a CPU runs much faster.
-        layers.Dense(4 * 4 * 3, **_pixels()),
+        _pixels(4 * 4 * 3),
         layers.Reshape((7, 7, 4, 4, 3)),
         layers.Permute((1, 3, 2, 4, 5)),
         layers.Reshape(_IMAGE),
@@ -39,24 +39,21 @@ def convolutional(latent: int) -> tuple[keras.Model, keras.Model]:
     return keras.Sequential(encoder, name="encoder"), keras.Sequential(decoder, name="decoder")
 
 
-def dense(latent: int) -> tuple[keras.Model, keras.Model]:
-    """Dense layers. The outermost ones are shared by the three colour planes."""
-    encoder = [
-        keras.Input(_IMAGE),
-        layers.Reshape((28 * 28, 3)),
-        layers.Permute((2, 1)),
-        layers.Dense(96, activation="silu"),
-        layers.Flatten(),
-        layers.Dense(192, activation="silu"),
-        layers.Dense(latent),
-    ]
-    decoder = [
-        keras.Input((latent,)),
-        layers.Dense(192, activation="silu"),
-        layers.Dense(3 * 96, activation="silu"),
-        layers.Reshape((3, 96)),
-        layers.Dense(28 * 28, **_pixels()),
-        layers.Permute((2, 1)),
-        layers.Reshape(_IMAGE),
-    ]
-    return keras.Sequential(encoder, name="encoder"), keras.Sequential(decoder, name="decoder")
+def shared_shape(latent: int) -> tuple[keras.Model, keras.Model]:
+    """Reads a grey shape and a tint, and draws a shape times a tint. This is not in the paper.
+
+    All colours thus share one code for the shape. Every latent dimension is connected to both
+    the shape and the tint, on both sides, so the network gives neither half a role.
+    """
+    image = keras.Input(_IMAGE)
+    read = [layers.Flatten(), *_block(layers.Dense(128)), *_block(layers.Dense(128))]
+    features = [keras.Sequential(read)(ops.max(image, axis=3)), ops.max(image, axis=(1, 2))]
+    encoder = keras.Model(image, layers.Dense(latent)(layers.Concatenate()(features)))
+
+    code = keras.Input((latent,))
+    draw = [*_block(layers.Dense(128)), *_block(layers.Dense(128)), _pixels(28 * 28)]
+    shape = keras.Sequential([*draw, layers.Reshape((28 * 28, 1))])(code)
+    mix = [layers.Dense(32, "silu"), layers.Dense(3, "sigmoid"), layers.Reshape((1, 3))]
+    # A CPU differentiates the outer product twice as fast in this form as by broadcasting.
+    picture = layers.Reshape(_IMAGE)(shape @ keras.Sequential(mix)(code))
+    return encoder, keras.Model(code, picture)
