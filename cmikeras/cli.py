@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from cmikeras import __version__
+from cmikeras._core.devices import grow_gpu_memory
 from cmikeras._core.methods import METHODS
 
 
@@ -15,6 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     >>> main(["predict", "absent.keras", "photos"])
     2
     """
+    grow_gpu_memory()
     options = vars(_parser().parse_args(arguments))
     command = options.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name must not stop a finished job.

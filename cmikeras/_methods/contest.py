@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from cmikeras import __version__, distribute
 from cmikeras._core.attributes import Labels
+from cmikeras._core.devices import whole_batch
 from cmikeras._core.files import atomic_path
 from cmikeras._core.methods import METHODS
 from cmikeras._core.runs import Json, run_key, run_once
@@ -52,7 +53,7 @@ def make_recipe(
 ) -> Recipe:
     """Fill in the defaults, and round to what the devices and the checks divide."""
     size = batch_size or max(_BATCH_SIZE, _ROWS_PER_CLASS * max(task.sizes.values()))
-    size += -size % distribute.default_strategy().num_replicas_in_sync
+    size = whole_batch(size, distribute.default_strategy().num_replicas_in_sync)
     steps = steps or max(_MIN_STEPS, _PASSES * math.ceil(len(task.split["train"]) / size))
     steps += -steps % _CHECKS
     return Recipe(

@@ -7,6 +7,7 @@ import keras
 
 from cmikeras import distribute
 from cmikeras._core.attributes import Labels
+from cmikeras._core.devices import whole_batch
 from cmikeras._core.methods import Method
 from cmikeras._core.types import Batches, Config, Inputs
 from cmikeras.models import SubspaceModel
@@ -40,7 +41,8 @@ def train(
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> SubspaceModel:
     """Build, compile and fit a model on every device of the default strategy."""
-    with distribute.default_strategy().scope():
+    strategy, size = distribute.default_strategy(), recipe.batch_size
+    with strategy.scope():
         ramp: Config = {"warmup_steps": recipe.warmup_steps, "ramp_steps": recipe.ramp_steps}
         model = SubspaceModel(
             make_encoder(),
@@ -62,7 +64,7 @@ def train(
     model.fit(
         x,
         labels,
-        batch_size=recipe.batch_size,
+        batch_size=size and whole_batch(size, strategy.num_replicas_in_sync),
         epochs=recipe.checks,
         steps_per_epoch=recipe.steps // recipe.checks,
         callbacks=list(callbacks),

@@ -14,6 +14,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from cmikeras._core.checks import check_integer
+from cmikeras._core.devices import grow_gpu_memory
 from cmikeras._core.runs import run_once
 from cmikeras._core.types import Config, FilePath
 
@@ -81,7 +82,7 @@ class _Runner:
             return _run(self._run, settings)
         if self._child is None or self._done % self._limit == 0:
             self.close()
-            self._child = loky.ProcessPoolExecutor(max_workers=1)
+            self._child = loky.ProcessPoolExecutor(max_workers=1, initializer=grow_gpu_memory)
         self._done += 1
         return self._child.submit(_run, self._run, settings).result()
 
