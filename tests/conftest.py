@@ -1,5 +1,10 @@
+import inspect
+import json
+import shutil
+import zipfile
 from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,9 +22,37 @@ def shared():
     return folder
 
 
+def without_newer_arguments(entry):
+    """Drop the unset arguments that a stock layer or initializer gained after this Keras."""
+    if entry.get("module") in ("keras.layers", "keras.initializers"):
+        kind = getattr(getattr(keras, entry["module"].removeprefix("keras.")), entry["class_name"])
+        known = {
+            name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters
+        }
+        defaults = {"renorm_momentum": 0.99}
+        entry["config"] = {
+            key: value
+            for key, value in entry["config"].items()
+            if key in known or (value and value != defaults.get(key))
+        }
+    return entry
+
+
 @pytest.fixture(scope="session")
-def fixtures():
-    return ROOT / "tests" / "fixtures"
+def fixtures(tmp_path_factory):
+    """The released files. An older Keras than wrote them gets copies that it can read."""
+    folder = ROOT / "tests" / "fixtures"
+    if tuple(map(int, keras.__version__.split(".")[:2])) >= (3, 15):
+        return folder
+    copies = shutil.copytree(folder, tmp_path_factory.mktemp("older") / "fixtures")
+    for path in folder.glob("*.keras"):
+        with zipfile.ZipFile(path) as given, zipfile.ZipFile(copies / path.name, "w") as copy:
+            for name in given.namelist():
+                data = given.read(name)
+                if name == "config.json":
+                    data = json.dumps(json.loads(data, object_hook=without_newer_arguments))
+                copy.writestr(name, data)
+    return copies
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 SCRIPT = Path(__file__).parent / "scripts" / "training_case.py"
-SAVED = Path(__file__).parent / "fixtures" / "subspace_model.keras"
+SAVED = "subspace_model.keras"
 TIMEOUT = 600
 CASES = ["subspace", "autoencoder", "pipeline", "layers"]
 
@@ -48,9 +48,9 @@ def assert_same(found, expected, cases, tolerance=1e-4):
 
 
 @pytest.fixture(scope="module")
-def one_device(tmp_path_factory):
+def one_device(tmp_path_factory, fixtures):
     cases = [*CASES, "stock", "default_batches"]
-    return run(tmp_path_factory.mktemp("one"), "--load", SAVED, "--cases", *cases)[0]
+    return run(tmp_path_factory.mktemp("one"), "--load", fixtures / SAVED, "--cases", *cases)[0]
 
 
 def test_two_replicas_end_where_one_device_does(one_device, tmp_path):
@@ -64,16 +64,16 @@ def test_default_batches_and_pipelines_suit_three_replicas(one_device, tmp_path)
     assert_same(run(tmp_path, "--replicas", 3, "--cases", *cases)[0], one_device, cases)
 
 
-def test_jax_without_tensorflow_trains_and_predicts_alike(one_device, tmp_path):
+def test_jax_without_tensorflow_trains_and_predicts_alike(one_device, tmp_path, fixtures):
     cases = ["subspace", "autoencoder", "layers", "stock"]
-    arguments = ["--without-tensorflow", "--load", SAVED, "--cases", *cases]
+    arguments = ["--without-tensorflow", "--load", fixtures / SAVED, "--cases", *cases]
     found, _ = run(tmp_path, *arguments, KERAS_BACKEND="jax")
     assert_same(found, one_device, [*cases, "loaded"])
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
-def test_pytorch_runs_the_layers_and_refuses_to_train(one_device, tmp_path):
-    arguments = ["--without-tensorflow", "--load", SAVED, "--cases", "layers"]
+def test_pytorch_runs_the_layers_and_refuses_to_train(one_device, tmp_path, fixtures):
+    arguments = ["--without-tensorflow", "--load", fixtures / SAVED, "--cases", "layers"]
     found, printed = run(tmp_path, *arguments, KERAS_BACKEND="torch")
     assert_same(found, one_device, ["layers", "loaded"])
     assert "train on the backends ['tensorflow', 'jax']" in printed

@@ -30,7 +30,9 @@ def test_weighted_losses_and_metrics_equal_a_stock_models(classifier, task):
         }
 
     model = classifier(loss_weights={"a": 3.0, "b": 1.0}, **options())
-    stock = model.inference_model()
+    plain = model.inference_model()
+    named = {name: keras.layers.Identity(name=name)(out) for name, out in plain.output.items()}
+    stock = keras.Model(plain.input, named)
     stock.compile(loss_weights={"a": 1.5, "b": 0.5}, **options())  # Ours is a mean, not a sum.
     found = logs(model, x, labels, sample_weight=weights)
     expected = logs(stock, x, labels, sample_weight=weights, batch_size=48)

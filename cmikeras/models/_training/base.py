@@ -207,8 +207,8 @@ class MultiOptimizerModel(compat.BuiltAhead):
         if not self.built:
             self._build_parts(self._symbolic_input(input_shape))
 
-    def build_from_config(self, config: Config) -> None:
-        super().build_from_config(config)
+    def _build_added_layers(self) -> None:
+        """Before a load. Keras would skip the weights of a subclass's unbuilt layers silently."""
         if self.built and self._awaits_data():
             self(self._symbolic_input(self._input_shape()))
 
@@ -333,6 +333,7 @@ class MultiOptimizerModel(compat.BuiltAhead):
         return {**keras.saving.serialize_keras_object(objects), **self._memory.compile_options}
 
     def compile_from_config(self, config: Config) -> None:
+        self._build_added_layers()
         self._compile(**keras.saving.deserialize_keras_object(config))
 
     # The steps.
@@ -433,6 +434,7 @@ class MultiOptimizerModel(compat.BuiltAhead):
         store["columns"] = np.frombuffer(json.dumps(self._memory.columns).encode(), "uint8")
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        self._build_added_layers()
         for variable in compat.own_variables(self):
             variable.assign(np.asarray(store[variable.name]))
         for state, value in zip(self._seed_states(), store["seed_states"], strict=False):

@@ -226,8 +226,9 @@ class AttributeModel(MultiOptimizerModel):
         if not self.compiled:
             raise ValueError(f"You must call `compile()` before `{method}()`.")
 
-    def _scores(self, logs: dict[str, float], return_dict: bool) -> Scores:
-        logs = {key: logs[key] for key in (*self.metrics_names, *logs) if key in logs}
+    def _scores(self, logs: dict[str, Tensor], return_dict: bool) -> Scores:
+        arrays = {key: np.asarray(logs[key]) for key in (*self.metrics_names, *logs) if key in logs}
+        logs = {key: value if value.ndim else float(value) for key, value in arrays.items()}
         return logs if return_dict else list(logs.values())
 
     def _set_class_weight(self, class_weight: ClassWeight) -> None:
