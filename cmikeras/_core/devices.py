@@ -46,6 +46,19 @@ def is_concrete(tensor: Tensor) -> bool:
     return hasattr(tensor, "numpy")
 
 
+def local_replicas() -> int:
+    """How many replicas run the current step in this process, each in a thread of its own."""
+    if keras.config.backend() != "tensorflow":
+        return 1
+    import tensorflow as tf
+
+    return (
+        len(tf.distribute.get_strategy().extended.worker_devices)
+        if tf.distribute.has_strategy()
+        else 1
+    )
+
+
 def gather(rows: Tensor) -> Tensor:
     """The rows of all `tf.distribute` replicas, in order. Gradients reach this replica's own.
 

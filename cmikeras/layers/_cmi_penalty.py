@@ -10,7 +10,7 @@ from keras import ops
 
 from cmikeras._core.attributes import check_attributes, check_names, class_counts
 from cmikeras._core.checks import check_integer, check_number, check_seed
-from cmikeras._core.devices import gather
+from cmikeras._core.devices import gather, local_replicas
 from cmikeras._core.label_tensors import known_rows, mean, read_labels
 from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split_widths
 from cmikeras._core.types import Config, Shape, Tensor
@@ -163,6 +163,9 @@ class CMIPenalty(keras.layers.Layer):
         penalty = game["penalty"] + _COMPACTNESS * size
         # A graph cannot raise. A loss of NaN, whose gradient is sound, shows faulty labels there.
         alarm = ops.where(faults > 0, float("nan"), 0.0)
-        self.add_loss(game["adversary_loss"] + self.weight * strength * penalty + alarm)
+        loss = game["adversary_loss"] + self.weight * strength * penalty + alarm
+        # The replicas of a process share Keras' list of losses, and wait for each other at the
+        # assignments below. So each sums the values of all, and differentiates its own.
+        self.add_loss(loss - (1 - 1 / local_replicas()) * ops.stop_gradient(loss))
         self._log.record(game["adversary_accuracy"], faults, self._step)
         self._step.assign_add(1)

@@ -225,7 +225,7 @@ class ObstructedAutoencoder(AttributeModel):
     ) -> Tensor:
         """The reconstruction's loss with the regularisers. Training adds heads and penalty."""
         weights = by_output(sample_weight, self._output_kinds())
-        return self._reconstruction_loss(self._errors(x, y_pred, weights))
+        return self._reconstruction_loss(self._errors(x, y_pred, weights)) + self._regularisation()
 
     def encode(self, x: Inputs, *, batch_size: int | None = None) -> dict[str, np.ndarray]:
         """Return each attribute's subspace `(rows, width)`, after its eraser."""
@@ -305,10 +305,11 @@ class ObstructedAutoencoder(AttributeModel):
 
     def _reconstruction_loss(self, errors: Tensor) -> Tensor:
         factor = self._memory.outputs.loss_weights.get(_RECONSTRUCTION, 1.0)
-        return factor * ops.mean(errors) + self._regularisation()
+        return factor * ops.mean(errors)
 
     def _objectives(self, batch: Batch, training: bool) -> tuple[Losses, Logged]:
         latent, output = self._forward(batch.x, training)
+        regularisation = self._regularisation()
         errors = self._errors(batch.x, output, batch.weights)
         size = ops.cast(ops.shape(errors)[0], "float32")
         sums, scored = {"reconstruction_loss": (ops.sum(errors), size)}, {}
@@ -318,7 +319,7 @@ class ObstructedAutoencoder(AttributeModel):
         if self._overrides("compute_loss"):
             total = self._users_loss(batch, output, batch.weights, training)
         else:
-            total = self._reconstruction_loss(errors)
+            total = self._reconstruction_loss(errors) + regularisation
         if self.head_weight or self.penalty_weight:
             codes = dict(
                 zip(self.attributes, map(self._gather, self._subspaces(latent)), strict=True)

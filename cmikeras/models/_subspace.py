@@ -336,6 +336,7 @@ class SubspaceModel(AttributeModel):
     ) -> tuple[Losses, tuple[Logged, Tensor, Tensors, Tensors]]:
         """Also the latent, the logits' shifts and the rows' weights, for `head_steps`."""
         latent, y_pred = self._forward(batch.x, training)
+        regularisation = self._regularisation()
         check_names(y_pred, None, "call(x)")
         latent, outputs = (
             self._gather(latent),
@@ -352,7 +353,7 @@ class SubspaceModel(AttributeModel):
         if self._overrides("compute_loss"):
             total = self._users_loss(batch, y_pred | heads.shifted, weights, training)
         else:
-            total = supervised + self._regularisation()
+            total = supervised + regularisation
         losses, sums = {"head_optimizer": total}, heads.sums(batch.weights)
         size = ops.cast(ops.shape(latent)[0], "float32")
         if self.penalty is not None:

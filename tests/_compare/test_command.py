@@ -9,15 +9,23 @@ import pandas as pd
 from cmikeras._compare import comparison
 from cmikeras.cli import main
 
-WITHOUT_TENSORFLOW = """
-import runpy, sys
-sys.modules["tensorflow"] = None
+# Older Keras takes a `None` in `sys.modules` for an imported TensorFlow.
+HIDE_TENSORFLOW = """
+import sys
+class Absent:
+    def find_spec(name, *_):
+        if name == "tensorflow":
+            raise ModuleNotFoundError(name, name=name)
+sys.meta_path.insert(0, Absent)
+"""
+
+WITHOUT_TENSORFLOW = f"""{HIDE_TENSORFLOW}
+import runpy
 runpy.run_module("cmikeras", run_name="__main__")
 """
 
-STOCK_KERAS = """
-import sys
-sys.modules["cmikeras"] = sys.modules["tensorflow"] = None
+STOCK_KERAS = f"""{HIDE_TENSORFLOW}
+sys.modules["cmikeras"] = None
 import keras, numpy as np
 logits = keras.saving.load_model(sys.argv[1])(np.full((1, 16, 16, 3), [200, 30, 0], "uint8"))
 print(logits["colour"].argmax(), logits["ripe"].argmax())

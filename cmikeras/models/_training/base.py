@@ -172,7 +172,10 @@ class MultiOptimizerModel(compat.BuiltAhead):
         return latents[0], outputs
 
     def _regularisation(self) -> Tensor:
-        """The sum of the regularisers and `add_loss` terms of the latest call."""
+        """The sum of the regularisers and `add_loss` terms of the latest call.
+
+        Read it before any `_gather`, at which another replica's call replaces those terms.
+        """
         return sum((ops.sum(ops.cast(term, "float32")) for term in self.losses), ops.zeros(()))
 
     def _users_loss(self, batch: Batch, y_pred: Inputs, weights: Tensors, training: bool) -> Tensor:
