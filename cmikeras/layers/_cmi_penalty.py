@@ -156,7 +156,7 @@ class CMIPenalty(keras.layers.Layer):
         labels, faults = read_labels(given, self.attributes)
         self._log.refuse(faults)
         game = self._game._play(latent, labels, self._step, True, routed=True)
-        strength = self._game._strength(0.0, self._step, True)
+        strength = self._game._strength(ops.zeros(()), self._step, True)
         classes = class_counts(self.attributes)
         known = ops.max(ops.stack([known_rows(labels[n], classes.get(n)) for n in labels]), axis=0)
         size = mean(ops.sum(ops.mean(ops.square(latent), axis=1) * known), ops.sum(known))

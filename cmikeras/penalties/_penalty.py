@@ -124,7 +124,7 @@ class Penalty(keras.layers.Layer):
         def judged(pairs: Tensor, **options: bool) -> Tensor:
             """The margins, positive where an adversary is right."""
             logits = self.adversaries(pairs, conditions, training=training, **options)
-            return logits * np.array([[1.0], [-1.0]], "float32")
+            return ops.multiply(logits, np.array([[1.0], [-1.0]], "float32"))
 
         margins = judged(ops.stop_gradient(pairs) if routed else pairs)
         wrong = ops.softplus(-margins)
