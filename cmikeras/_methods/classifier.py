@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -84,6 +85,9 @@ class Classifier:
             outputs[name] = head(features)
             head.set_weights(weights)
         return keras.Model(inputs, outputs, name="inference")
+
+    def save(self, path: Path) -> None:
+        self.network().save(path)
 
 
 def _temperature(logits: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> float:

@@ -125,7 +125,7 @@ def _record(task: Task, fit: Callable[[], Classifier], path: Path) -> Json:
         for part in MEASURED_PARTS:
             guesses[part] = classifier.guesses(task.rows(task.measured(part))[0])
         with atomic_path(path) as temporary:
-            classifier.network().save(temporary)
+            classifier.save(temporary)
             digest = _sha256(temporary)
     seconds = time.monotonic() - start
     return {"guesses": guesses, "warnings": advice, "seconds": seconds, "sha256": digest}
