@@ -90,7 +90,9 @@ def locate_images(folder: Path, table: Table, column: str) -> list[str]:
     return list(lines)
 
 
-def read_images(paths: Sequence[str], shape: tuple[int, ...], *, progress: bool) -> DiskRows:
+def read_images(
+    paths: Sequence[str], shape: tuple[int, ...], *, progress: bool, pixel_max: float | None = None
+) -> DiskRows:
     """Decode all files to `(height, width, channels)`, or list those that cannot be."""
 
     def attempt(path: str) -> np.ndarray | str:

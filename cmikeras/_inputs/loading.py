@@ -11,8 +11,10 @@ import pandas as pd
 
 from cmikeras._core.files import existing_path
 from cmikeras._core.roles import Names, as_names, check_roles
+from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._inputs import features, images, splits, tables
+from cmikeras._inputs.columns import Column, describe, read_columns
 from cmikeras._inputs.diagnosis import diagnose
 from cmikeras._inputs.labels import encode_labels
 from cmikeras._inputs.limits import MAX_ATTRIBUTES
@@ -35,6 +37,8 @@ def load_task(
     subject: str | None = None,
     split: ArrayLike | str | None = None,
     ignore: Names = None,
+    text: Names = None,
+    verbatim: Names = None,
     image_shape: tuple[int, ...] = (64, 64, 3),
     progress: bool = False,
 ) -> Task:
@@ -101,8 +105,19 @@ def load_task(
     if file_column:
         paths = images.locate_images(inputs, table, file_column)
         x = images.read_images(paths, image_shape, progress=progress)
+        task = dataclasses.replace(task, paths=paths)
     elif inputs is None and own is not None:
         taken = [column for name in [*columns, *reserved] if (column := own.find(name))]
+        if target is not None:
+            prose = _find([own], "text", text)
+            used = list(own.frame.columns.drop(taken))
+            kinds = [Column(n, "text") if n in prose else describe(own, n) for n in used]
+            frame = read_columns(own, kinds)
+            x = frame.select_dtypes("number").fillna(0).to_numpy("float32")
+            digest = fingerprint(pd.util.hash_pandas_object(frame).to_numpy())
+            return dataclasses.replace(
+                task, x=x, x_digest=digest, columns=used, frame=frame, features=kinds
+            )
         used = features.feature_columns(own, taken, notes)
         x = features.read_features(own, used)
     return dataclasses.replace(task, x=x, x_digest=check_inputs(x, source), columns=used)

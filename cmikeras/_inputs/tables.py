@@ -52,6 +52,10 @@ class Table:
             )
         return column
 
+    @property
+    def unit(self) -> str:
+        return "line" if self.separator else "row"
+
     def place(self, index: object) -> str:
         return f"{self.source}, {'line' if self.separator else 'row'} {index}"
 

@@ -4,11 +4,13 @@ import dataclasses
 import functools
 
 import numpy as np
+import pandas as pd
 
 from cmikeras._core.attributes import Labels
 from cmikeras._core.groups import group_counts, is_complete, select
 from cmikeras._core.runs import fingerprint, run_key
 from cmikeras._core.types import ArrayLike
+from cmikeras._inputs.columns import Column
 from cmikeras._inputs.labels import ClassValue
 from cmikeras._inputs.limits import MIN_GROUP_ROWS
 from cmikeras._inputs.rows import Subset
@@ -28,7 +30,12 @@ class Task:
     notes: list[str]
     subjects: np.ndarray | None = None  # A number for each row.
     is_image: bool = False
-    columns: list[str] | None = None
+    columns: list[str] | None = None  # The names of a table's features.
+    frame: pd.DataFrame | None = None  # Those features with their types, given a `target`.
+    features: list[Column] = dataclasses.field(default_factory=list)  # The kinds of `frame`.
+    uses: dict[str, str] = dataclasses.field(default_factory=dict)  # What became of each column.
+    paths: list[str] = dataclasses.field(default_factory=list)  # Each row's image file.
+    pixel_max: float | None = None  # White, in images of more than 8 bits.
 
     @property
     def sizes(self) -> dict[str, int]:
