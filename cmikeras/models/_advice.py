@@ -24,7 +24,9 @@ def on_labels(model: keras.Model, batch: Labels, seen: Labels) -> None:
     for name in model.attributes:
         if not is_labelled(seen[name]).any():
             _warn(f"No row that was checked has a label for '{name}', so its head cannot learn.")
-    if model.balance and not is_complete({name: seen[name] for name in classes}).any():
+    if model.balance == "joint":
+        _on_prior(model, {name: seen[name] for name in classes})
+    elif model.balance and not is_complete({name: seen[name] for name in classes}).any():
         _warn(
             f"No row that was checked has all of the labels {list(classes)}, so there are no "
             f"groups and `balance='{model.balance}'` does nothing. Use `penalty='cmi'`."
@@ -46,6 +48,21 @@ def on_labels(model: keras.Model, batch: Labels, seen: Labels) -> None:
                 f"{rows}. A single row cannot be shuffled, so the penalty barely acts. Raise the "
                 f"batch size to about {5 * classes[name]} labelled rows, or merge rare classes."
             )
+
+
+def _on_prior(model: keras.Model, labels: Labels) -> None:
+    """Only rows with both labels show how two attributes go together. CMI can stand in for them."""
+    apart = [
+        pair
+        for pair in itertools.combinations(labels, 2)
+        if not is_complete({name: labels[name] for name in pair}).any()
+    ]
+    if apart and not isinstance(model.penalty, penalties.CMI):
+        _warn(
+            f"No row that was checked has both '{apart[0][0]}' and '{apart[0][1]}', so the labels "
+            "cannot identify the prior of `balance='joint'`, and a strong correlation will be "
+            "learned wrongly. Add `penalty='cmi'`, or give some rows both labels."
+        )
 
 
 def on_selection(model: keras.Model, key: str, held_out: Labels) -> None:

@@ -14,6 +14,15 @@ _DRO_RATE = 0.01  # The step size of Sagawa et al. (2020).
 _DRO_MEMORY = 20.0  # Rows over which a group's loss is averaged, as rare groups miss most batches.
 
 
+def count_groups(classes: dict[str, int]) -> int:
+    if not classes or math.prod(classes.values()) > MAX_GROUPS:
+        raise ValueError(
+            f"`balance` needs class attributes with at most {MAX_GROUPS} label combinations. "
+            f"Received: {classes or 'continuous ones only'}. Use `penalty='cmi'` alone."
+        )
+    return math.prod(classes.values())
+
+
 class Balance(keras.layers.Layer):
     """A group is one combination of the class attributes.
 
@@ -23,12 +32,7 @@ class Balance(keras.layers.Layer):
     def __init__(self, method: str, classes: dict[str, int]) -> None:
         super().__init__(name="balance", dtype="float32")
         self.method, self.names, self.sizes = method, tuple(classes), tuple(classes.values())
-        self.groups = math.prod(self.sizes)
-        if not classes or self.groups > MAX_GROUPS:
-            raise ValueError(
-                f"`balance` needs class attributes with at most {MAX_GROUPS} label combinations. "
-                f"Received: {classes or 'continuous ones only'}. Use `penalty='cmi'` alone."
-            )
+        self.groups = count_groups(classes)
         # Rows: each group's count, its recent loss, and the logarithm of its DRO weight.
         self.state = self.add_weight(
             name="state",

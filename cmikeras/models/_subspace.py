@@ -23,6 +23,7 @@ from cmikeras._core.types import Config, FilePath, Inputs, Tensor
 from cmikeras.models import _advice
 from cmikeras.models._balance import METHODS, Balance
 from cmikeras.models._heads import HeadLosses, head_log_keys
+from cmikeras.models._joint import JointBalance
 from cmikeras.models._refit import balanced_head
 from cmikeras.models._training.base import Batch, Logged, Losses
 from cmikeras.models._training.fitting import AttributeModel
@@ -49,7 +50,9 @@ class SubspaceModel(AttributeModel):
         penalty_weight: Higher is more robust, until training collapses.
         subspace_dims: The subspaces' widths, as a dict or a list. Equal by default.
         balance: `None`, "weights" (each group counts alike), "logits" (logit adjustment) or "dro"
-            (GroupDRO). A row that lacks a class label has no group, and trains unbalanced.
+            (GroupDRO), where a row that lacks a class label has no group and trains unbalanced.
+            "joint" learns from rows with any of their labels, and keeps how the labels go together
+            in `prior`. `predict` leaves that out, and `layers.JointPrior` puts any prior in.
         head_steps: Extra steps that the heads take on each batch.
         seed: Fixes the heads, the adversary, the shuffles and the order of arrays.
 
@@ -88,10 +91,11 @@ class SubspaceModel(AttributeModel):
         self.penalty_weight = check_number("penalty_weight", penalty_weight)
         self.subspace_dims = check_subspace_dims(subspace_dims, self.attributes)
         self.head_steps = check_integer("head_steps", head_steps, minimum=0)
-        check_choice("balance", balance, [None, *METHODS])
+        check_choice("balance", balance, [None, *METHODS, "joint"])
         self.balance = balance
         self._classes = class_counts(self.attributes)
-        self._balancer = Balance(balance, self._classes) if balance else None
+        self._balancer = Balance(balance, self._classes) if balance in METHODS else None
+        self._joint = JointBalance(self._classes) if balance == "joint" else None
         self.heads = [
             keras.layers.Dense(
                 self._classes.get(name, 1),
@@ -122,6 +126,11 @@ class SubspaceModel(AttributeModel):
     def warmed_up(self) -> bool:
         """Whether the penalty has reached its full strength. True without a penalty."""
         return self.penalty is None or (self.built and self.penalty._progress() == 1)
+
+    @property
+    def prior(self) -> np.ndarray | None:
+        """The groups' learned shares, an axis for each class attribute. For `balance="joint"`."""
+        return None if self._joint is None else self._joint.prior
 
     def _build_parts(self, x: Inputs) -> None:
         shape = keras.tree.map_structure(lambda latent: latent.shape, self.encoder(x))
@@ -320,7 +329,9 @@ class SubspaceModel(AttributeModel):
         )
 
         def heads_alone() -> tuple[Losses, None]:
-            heads = self._head_losses(batch.labels, self._outputs(latent), shifts)
+            outputs, taught = self._outputs(latent), without_weightless(batch.labels, batch.weights)
+            current = self._joint.shifts(taught, outputs)[0] if self._joint else shifts
+            heads = self._head_losses(batch.labels, outputs, current)
             return {"head_optimizer": ops.mean(heads.means(weights))}, None
 
         for _ in range(self.head_steps):
@@ -345,6 +356,10 @@ class SubspaceModel(AttributeModel):
         taught, weights = without_weightless(batch.labels, batch.weights), batch.weights
         balancer = self._balancer if training else None
         shifts = balancer.shifts(taught) if balancer else {}
+        if self._joint and training:
+            shifts, posteriors = self._joint.shifts(taught, outputs)
+            shares = self._joint.learn(taught, posteriors)
+            weights = weights | {name: shares[name] * weights.get(name, 1.0) for name in shares}
         heads = self._head_losses(batch.labels, outputs, shifts)
         if balancer:
             balance = balancer.row_weights(taught, heads.row_means())

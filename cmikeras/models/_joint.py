@@ -1,0 +1,56 @@
+"""`balance="joint"`: the likelihood of the labels that a row has, under a prior that is learned."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from cmikeras._core.label_tensors import Tensors, known_rows, mean
+from cmikeras._core.prior import class_scores, given, group_scores
+from cmikeras._core.types import Tensor
+from cmikeras.models._balance import count_groups
+
+_RATE = 0.002  # Of online EM. A faster prior feeds on its own guesses, up to a correlation of 1.
+
+
+class JointBalance(keras.layers.Layer):
+    """The prior is a running mean of the rows' posteriors, given their inputs and their labels."""
+
+    def __init__(self, classes: dict[str, int]) -> None:
+        super().__init__(name="balance", dtype="float32")
+        self._classes = tuple(classes.items())  # Keras would sort a dict.
+        self.counts = self.add_weight(
+            name="counts",
+            shape=(count_groups(classes),),
+            initializer="zeros",
+            trainable=False,
+            aggregation="only_first_replica",
+        )
+        self.built = True
+
+    @property
+    def prior(self) -> np.ndarray:
+        counts = ops.convert_to_numpy(self.counts).astype(float) + 1
+        return np.reshape(counts / counts.sum(), [size for _, size in self._classes])
+
+    def shifts(self, labels: Tensors, outputs: Tensors) -> tuple[Tensors, Tensor]:
+        """What to add to the logits in the loss, and each row's posterior over the groups.
+
+        Each attribute is predicted given the labels before it. By the chain rule, a row's
+        cross-entropies then sum to minus the log probability of all the labels that it has.
+        """
+        sizes, shifts = dict(self._classes), {}
+        scores = group_scores(outputs, sizes) + ops.log(self.counts + 1.0)
+        for name in sizes:
+            shifts[name] = class_scores(scores, sizes, name) - outputs[name]
+            scores = given(scores, sizes, name, labels[name])
+        return shifts, ops.softmax(ops.stop_gradient(scores))
+
+    def learn(self, labels: Tensors, posteriors: Tensor) -> Tensors:
+        """Move the prior. Returns each attribute's weight, such that all labels count alike."""
+        known = ops.stack([known_rows(labels[name], size) for name, size in self._classes])
+        found = ops.sum(posteriors * ops.max(known, axis=0)[:, None], axis=0)
+        found = ops.where(ops.isfinite(found), found, 0.0)
+        self.counts.assign((1 - _RATE) * self.counts + found)
+        counts = ops.sum(known, axis=1)
+        weights = mean(counts * len(self._classes), ops.sum(counts))
+        return dict(zip(dict(self._classes), ops.unstack(weights), strict=True))
