@@ -14,6 +14,17 @@ from cmikeras._core.label_tensors import Tensors, known_rows, one_hot
 from cmikeras._core.types import Tensor
 
 IMPOSSIBLE = -1e9  # A score. Minus infinity would make gradients NaN.
+MAX_GROUPS = 65_536
+
+
+def count_groups(sizes: Sizes, demand: str) -> int:
+    """`demand` starts the error for a table that would be empty or too large."""
+    if not sizes or math.prod(sizes.values()) > MAX_GROUPS:
+        raise ValueError(
+            f"{demand} class attributes with at most {MAX_GROUPS} label combinations. "
+            f"Received: {dict(sizes) or 'continuous ones only'}. Use `penalty='cmi'` alone."
+        )
+    return math.prod(sizes.values())
 
 
 def group_scores(logits: Mapping[str, Tensor], sizes: Sizes) -> Tensor:

@@ -1,9 +1,10 @@
-"""Layers for any Keras model: the CMI penalty, concept erasers and the conditional shuffle."""
+"""Layers for any Keras model: the CMI penalty, the label prior, erasers and the shuffle."""
 
 from cmikeras.layers._cmi_penalty import CMIPenalty
 from cmikeras.layers._inlp import INLP
+from cmikeras.layers._joint_prior import JointPrior
 from cmikeras.layers._leace import LEACE
 from cmikeras.layers._rlace import RLACE
 from cmikeras.layers._shuffle import ConditionalShuffle
 
-__all__ = ["INLP", "LEACE", "RLACE", "CMIPenalty", "ConditionalShuffle"]
+__all__ = ["INLP", "LEACE", "RLACE", "CMIPenalty", "ConditionalShuffle", "JointPrior"]

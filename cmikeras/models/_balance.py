@@ -1,26 +1,15 @@
 """Group weights, logit adjustment and GroupDRO, from running counts of the label combinations."""
 
-import math
-
 import keras
 from keras import ops
 
 from cmikeras._core.groups import group_numbers
+from cmikeras._core.prior import count_groups
 from cmikeras._core.types import Tensor
 
 METHODS = ("weights", "logits", "dro")
-MAX_GROUPS = 65_536
 _DRO_RATE = 0.01  # The step size of Sagawa et al. (2020).
 _DRO_MEMORY = 20.0  # Rows over which a group's loss is averaged, as rare groups miss most batches.
-
-
-def count_groups(classes: dict[str, int]) -> int:
-    if not classes or math.prod(classes.values()) > MAX_GROUPS:
-        raise ValueError(
-            f"`balance` needs class attributes with at most {MAX_GROUPS} label combinations. "
-            f"Received: {classes or 'continuous ones only'}. Use `penalty='cmi'` alone."
-        )
-    return math.prod(classes.values())
 
 
 class Balance(keras.layers.Layer):
@@ -32,7 +21,7 @@ class Balance(keras.layers.Layer):
     def __init__(self, method: str, classes: dict[str, int]) -> None:
         super().__init__(name="balance", dtype="float32")
         self.method, self.names, self.sizes = method, tuple(classes), tuple(classes.values())
-        self.groups = count_groups(classes)
+        self.groups = count_groups(classes, "`balance` needs")
         # Rows: each group's count, its recent loss, and the logarithm of its DRO weight.
         self.state = self.add_weight(
             name="state",

@@ -5,9 +5,8 @@ import numpy as np
 from keras import ops
 
 from cmikeras._core.label_tensors import Tensors, known_rows, mean
-from cmikeras._core.prior import class_scores, given, group_scores
+from cmikeras._core.prior import class_scores, count_groups, given, group_scores
 from cmikeras._core.types import Tensor
-from cmikeras.models._balance import count_groups
 
 _RATE = 0.002  # Of online EM. A faster prior feeds on its own guesses, up to a correlation of 1.
 
@@ -20,7 +19,7 @@ class JointBalance(keras.layers.Layer):
         self._classes = tuple(classes.items())  # Keras would sort a dict.
         self.counts = self.add_weight(
             name="counts",
-            shape=(count_groups(classes),),
+            shape=(count_groups(classes, "`balance` needs"),),
             initializer="zeros",
             trainable=False,
             aggregation="only_first_replica",
@@ -46,11 +45,16 @@ class JointBalance(keras.layers.Layer):
         return shifts, ops.softmax(ops.stop_gradient(scores))
 
     def learn(self, labels: Tensors, posteriors: Tensor) -> Tensors:
-        """Move the prior. Returns each attribute's weight, such that all labels count alike."""
+        """Move the prior, and return the rows' weights in each attribute's mean loss.
+
+        A row weighs the same in all of them, which keeps the attributes' order from mattering.
+        """
         known = ops.stack([known_rows(labels[name], size) for name, size in self._classes])
         found = ops.sum(posteriors * ops.max(known, axis=0)[:, None], axis=0)
-        found = ops.where(ops.isfinite(found), found, 0.0)
-        self.counts.assign((1 - _RATE) * self.counts + found)
-        counts = ops.sum(known, axis=1)
-        weights = mean(counts * len(self._classes), ops.sum(counts))
+        self.counts.assign((1 - _RATE) * self.counts + ops.where(ops.isfinite(found), found, 0.0))
+        # Rows with a scarce label are the ones that tell the attributes apart. At weight 1 they
+        # would be drowned, and at the inverse of their number they would be learned by heart.
+        counts = ops.sum(known, axis=1, keepdims=True)
+        rows = ops.max(known * ops.rsqrt(ops.maximum(counts, 1.0)), axis=0)
+        weights = mean(counts * rows * len(self._classes), ops.sum(known * rows))
         return dict(zip(dict(self._classes), ops.unstack(weights), strict=True))
