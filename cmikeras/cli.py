@@ -35,7 +35,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             table = predict(**options)
             out = options["out"]
             print(f"{len(table):,} predictions in {out}\n" if out else csv_text(table), end="")
-    except (ValueError, TypeError, OSError, FloatingPointError, NotImplementedError) as error:
+    except (
+        ValueError,
+        TypeError,
+        OSError,
+        FloatingPointError,
+        NotImplementedError,
+        ImportError,
+    ) as error:
         print(f"cmikeras {command}: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

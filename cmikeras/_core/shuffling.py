@@ -46,7 +46,7 @@ def _pick(table: Tensor, columns: Tensor) -> Tensor:
 
 def random_orders(like: Tensor, seed: int, step: Tensor) -> Tensor:
     """One uniform permutation of the columns for each row of `like`, new for each `step`."""
-    stream = _mix(_mix(ops.convert_to_tensor([seed], "int32")) + ops.cast(step, "int32"))
+    stream = _mix(_mix(ops.reshape(ops.cast(seed, "int32"), [1])) + ops.cast(step, "int32"))
     streams = _mix(stream + ops.arange(like.shape[0], dtype="int32"))[:, None]
     keys = _mix(ops.bitwise_xor(_mix(_positions(like) + streams), stream))
     return ops.argsort(keys, axis=1)

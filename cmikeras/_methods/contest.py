@@ -2,16 +2,16 @@
 
 import dataclasses
 import functools
-import gc
 import hashlib
 import itertools
 import math
+import threading
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras
+import loky
 import numpy as np
 from tqdm import tqdm
 
@@ -25,13 +25,17 @@ from cmikeras._inputs.encoders import Encoder
 from cmikeras._inputs.splits import MEASURED_PARTS
 from cmikeras._inputs.task import Task
 from cmikeras._methods.classifier import Classifier
+from cmikeras._methods.lanes import recorded_advice, side_by_side
 from cmikeras._methods.recipe import Recipe
 from cmikeras._methods.run import fit_classifier
+from cmikeras.models._training.stacks import takes_stacks
 
 _CHECKS = 10  # How often a run is scored on the validation rows.
 _PASSES, _MIN_STEPS = 20, 2000
 _MAX_WARMUP = 2000
 _BATCH_SIZE, _ROWS_PER_CLASS = 100, 5
+_SMALL_NETWORK = 1_000_000  # Weights.
+_ONE_CONTEST = threading.Lock()  # Contests in several threads would share their compiled models.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +68,7 @@ def make_recipe(
         # However short the run, most of its checkpoints have the penalty at full strength.
         warmup_steps=min(steps // 10, _MAX_WARMUP),
         ramp_steps=min(steps // 4, Recipe.ramp_steps),
+        full_batches=True,
     )
 
 
@@ -86,42 +91,68 @@ def train_all(
         "precision": keras.config.dtype_policy().name,
         "replicas": distribute.default_strategy().num_replicas_in_sync,
     }
-    runs: list[Run] = []
+    runs: dict[tuple[int, str], Run] = {}
     total = seeds * len(methods) * recipe.steps
-    with tqdm(total=total, unit="step", smoothing=0, disable=not progress or None) as bar:
-        tick = keras.callbacks.LambdaCallback(
-            on_epoch_end=lambda *_: bar.update(recipe.steps // recipe.checks)
-        )
-        for seed, name in itertools.product(range(seeds), methods):
-            method = METHODS[name]
-            bar.set_description(status := f"{method.title}, seed {seed + 1} of {seeds}")
-            if progress and bar.disable:  # A log file gets a line a run, and no bar.
-                print(status, flush=True)
-            settings = {**shared, "method": dataclasses.asdict(method), "seed": seed}
-            path = directory / f"{run_key(settings)}.keras"
-            fit = functools.partial(fit_classifier, task, encoder, method, recipe, seed, tick)
-            job = functools.partial(_record, task, fit, path)
-            result = run_once(directory, settings, job, functools.partial(_is_whole, path))
-            guesses = {
-                part: {target: np.array(classes) for target, classes in found.items()}
-                for part, found in result["guesses"].items()
-            }
-            runs.append(Run(name, seed, guesses, result["warnings"], result["seconds"], path))
-            bar.update(len(runs) * recipe.steps - bar.n)
-    return runs
+    bar = tqdm(total=total, unit="step", smoothing=0, disable=not progress or None)
+
+    def train_one(name: str, seed: int) -> None:
+        method, shown = METHODS[name], []
+        bar.set_description(status := f"{method.title}, seed {seed + 1} of {seeds}")
+        if progress and bar.disable:  # A log file gets a line a run, and no bar.
+            print(status, flush=True)
+
+        def show(*_: object) -> None:
+            shown.append(recipe.steps // recipe.checks)
+            bar.update(shown[-1])
+
+        settings = {**shared, "method": dataclasses.asdict(method), "seed": seed}
+        path = directory / f"{run_key(settings)}.keras"
+        tick = keras.callbacks.LambdaCallback(on_epoch_end=show)
+        fit = functools.partial(fit_classifier, task, encoder, method, recipe, seed, tick)
+        job = functools.partial(_record, task, fit, path)
+        result = run_once(directory, settings, job, functools.partial(_is_whole, path))
+        guesses = {
+            part: {target: np.array(classes) for target, classes in found.items()}
+            for part, found in result["guesses"].items()
+        }
+        runs[seed, name] = Run(name, seed, guesses, result["warnings"], result["seconds"], path)
+        bar.update(recipe.steps - sum(shown))
+
+    def train_lane(names: list[str]) -> None:
+        for name, seed in itertools.product(names, range(seeds)):
+            train_one(name, seed)
+
+    with _ONE_CONTEST, bar:
+        lanes = [functools.partial(train_lane, names) for names in _lanes(methods)]
+        side_by_side(lanes, _threads(encoder))
+    return [runs[key] for key in itertools.product(range(seeds), methods)]
+
+
+def _lanes(methods: Sequence[str]) -> list[list[str]]:
+    """The methods that share a compiled model, and so must take turns. The slowest come first."""
+    lanes: dict[tuple[str | None, str | None], list[str]] = {}
+    for name in sorted(methods, key=lambda name: METHODS[name].penalty is None):
+        lanes.setdefault((METHODS[name].penalty, METHODS[name].balance), []).append(name)
+    return list(lanes.values())
+
+
+def _threads(encoder: Encoder) -> int:
+    """A small network cannot keep two cores busy, so its runs go side by side."""
+    network = encoder.build(2, seed=0)
+    small = takes_stacks(network) and network.count_params() <= _SMALL_NETWORK
+    alone = distribute.default_strategy().num_replicas_in_sync == 1
+    return loky.cpu_count() if small and alone else 1
 
 
 def _record(task: Task, fit: Callable[[], Classifier], path: Path) -> Json:
     """Fit, save the model to `path`, and return what is kept beside it."""
-    gc.collect()  # The previous model is full of cycles.
     start, guesses, digest = time.monotonic(), {}, None
     try:
-        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        with recorded_advice() as advice:
             classifier = fit()
     except FloatingPointError as error:
         advice = [str(error)]
     else:
-        advice = [str(each.message) for each in caught if each.category is UserWarning]
         for part in MEASURED_PARTS:
             guesses[part] = classifier.guesses(task.rows(task.measured(part))[0])
         with atomic_path(path) as temporary:

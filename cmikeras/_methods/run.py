@@ -12,8 +12,9 @@ from cmikeras._inputs.limits import MIN_GROUP_ROWS
 from cmikeras._inputs.task import Task
 from cmikeras._methods.classifier import Classifier
 from cmikeras._methods.entrants import refit_rows
-from cmikeras._methods.recipe import Recipe, train
+from cmikeras._methods.recipe import Recipe
 from cmikeras._methods.scoring import score, training_mix
+from cmikeras._methods.training import train
 from cmikeras.callbacks import WorstGroupCheckpoint
 
 _SUBSPACE = 5
@@ -39,6 +40,7 @@ def fit_classifier(
         sizes,
         x,
         {name: labels[name] for name in names},
+        architecture=(encoder.key, task.digest),
         recipe=recipe,
         seed=seed,
         # The classes' accuracies alone would favour the checkpoint that leans most.

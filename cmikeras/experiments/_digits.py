@@ -14,7 +14,8 @@ from cmikeras._core.methods import METHODS
 from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import Batches, Config
 from cmikeras._inputs.mlp import mlp
-from cmikeras._methods.recipe import Recipe, train
+from cmikeras._methods.recipe import Recipe
+from cmikeras._methods.training import train
 from cmikeras.experiments._measures import accuracies, curve_point
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
@@ -28,14 +29,7 @@ _SETS = {"as in training": 1, "uncorrelated": 0, "anticorrelated": -1}
 def sweep_pairs(points: list[Config], profile: Profile, name: str, *, steps: int) -> pd.DataFrame:
     data = fingerprint(*datasets.load_mnist("train", source=profile.mnist))
     fixed = {"source": profile.mnist, "steps": steps}
-    return sweep(
-        train_on_pairs,
-        points,
-        fixed=fixed,
-        directory=profile.runs(name),
-        version=data,
-        runs_per_process=15 if profile.full else None,
-    )
+    return sweep(train_on_pairs, points, fixed=fixed, directory=profile.runs(name), version=data)
 
 
 def describe(
@@ -71,7 +65,14 @@ def pair_model(
     encoder = functools.partial(mlp, (32, 64, 1), scale=1.0, offset=-0.5, seed=seed)
     sizes = {"left": 2, "right": 2}
     return train(
-        METHODS[method], encoder, sizes, pairs, recipe=recipe, seed=seed, callbacks=callbacks
+        METHODS[method],
+        encoder,
+        sizes,
+        pairs,
+        architecture="digit mlp",
+        recipe=recipe,
+        seed=seed,
+        callbacks=callbacks,
     )
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Config
 from cmikeras._inputs.mlp import mlp
-from cmikeras._methods.recipe import Recipe, train
+from cmikeras._methods.recipe import Recipe
+from cmikeras._methods.training import train
 from cmikeras.callbacks import WorstGroupCheckpoint
 from cmikeras.datasets import hide_labels
 from cmikeras.evaluation import audit, disentanglement_scores, shift_report
@@ -102,6 +103,7 @@ def _run(
         ATTRIBUTES,
         np.concatenate([subset[0], subset[0][:, :, ::-1]]),
         {name: np.tile(column, 2) for name, column in subset[1].items()},
+        architecture="face mlp",
         recipe=Recipe(
             steps,
             batch_size,

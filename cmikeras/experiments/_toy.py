@@ -14,7 +14,8 @@ from cmikeras._core.attributes import CONTINUOUS
 from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Config
 from cmikeras._inputs.mlp import mlp
-from cmikeras._methods.recipe import Recipe, train
+from cmikeras._methods.recipe import Recipe
+from cmikeras._methods.training import train
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
 
@@ -52,6 +53,7 @@ def _train(
         lambda: mlp((count,), count, hidden=()),
         {f"s{index + 1}": kind for index in range(count)},
         datasets.toy_task(correlation, batch_size=BATCH_SIZE, seed=0, **task),
+        architecture="linear",
         recipe=Recipe(STEPS, penalty_weight=penalty_weight, warmup_steps=warmup_steps),
         seed=0,
     )

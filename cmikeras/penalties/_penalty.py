@@ -78,6 +78,7 @@ class Penalty(keras.layers.Layer):
             raise ValueError("This penalty belongs to another model. Make a new one for each.")
         self._kinds = tuple(attributes.items())
         self._widths, self._seed = tuple(widths), seed
+        self._warmup_span = _WARMUP_RANGE if self.warmup_steps is None else (self.warmup_steps,) * 2
         count, condition = self._adversary_layout()
         width, condition = self.pack * sum(widths), self.pack * condition
         self.adversaries = (
@@ -156,7 +157,7 @@ class Penalty(keras.layers.Layer):
         step, loss = ops.cast(step, "float32"), ops.stop_gradient(loss)
         change = (loss - means) / ops.minimum(step + 1.0, _AVERAGE_OVER)
         means = means + ops.where(ops.isfinite(loss), change, 0.0)
-        earliest, latest = _WARMUP_RANGE if self.warmup_steps is None else (self.warmup_steps,) * 2
+        earliest, latest = self._warmup_span[0], self._warmup_span[1]
         settled = ops.logical_and(step >= earliest, means[1] - means[0] < _SETTLED * means[1])
         rising = ops.logical_or(ops.logical_or(settled, step >= latest), strength > 0)
         strength = ops.minimum(strength + ops.cast(rising, "float32") / self.ramp_steps, 1.0)

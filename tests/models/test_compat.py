@@ -100,10 +100,10 @@ def test_fit_goes_on_at_the_resumed_epoch_and_marks_its_validation():
 
 def test_schedules_velocities_and_directions_are_read():
     scheduled = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.1, 10))
-    assert compat.has_schedule(scheduled)
-    assert compat.has_schedule(keras.optimizers.LossScaleOptimizer(scheduled))
+    assert compat.schedule(scheduled)
+    assert compat.schedule(keras.optimizers.LossScaleOptimizer(scheduled))
     adam, variable = keras.optimizers.Adam(beta_2=0.75), keras.Variable([0.0])
-    assert not compat.has_schedule(adam)
+    assert not compat.schedule(adam)
     adam.apply([keras.ops.array([2.0])], [variable])
     assert compat.velocity(adam, variable).numpy() == [1]
     assert compat.best_direction(keras.metrics.AUC()) == "max"

@@ -13,7 +13,7 @@ A subclass writes its mathematics once, in `keras.ops`, and gets training on Ten
 import dataclasses
 import json
 import warnings
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import keras
@@ -60,6 +60,7 @@ class Memory:
     compile_options: Config = dataclasses.field(default_factory=dict)
     class_weights: ClassTables = dataclasses.field(default_factory=dict)
     columns: Columns = dataclasses.field(default_factory=dict)
+    launchers: dict[Hashable, Callable[..., Any]] = dataclasses.field(default_factory=dict)
     latents: list[Tensor] | None = None  # Collects what `_encode` gives during one `_forward`.
 
 

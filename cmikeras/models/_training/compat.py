@@ -54,10 +54,12 @@ def is_validation(arguments: Mapping[str, object]) -> bool:
     return bool(arguments.get("_use_cached_eval_dataset"))
 
 
-def has_schedule(optimizer: keras.optimizers.Optimizer) -> bool:
-    """Whether the learning rate is a function of the step, and so cannot be set."""
+def schedule(
+    optimizer: keras.optimizers.Optimizer,
+) -> keras.optimizers.schedules.LearningRateSchedule | None:
+    """The learning rate if it is a function of the step, and so cannot be set."""
     rate = getattr(optimizer, "inner_optimizer", optimizer)._learning_rate
-    return not isinstance(rate, keras.Variable)
+    return None if isinstance(rate, keras.Variable) else rate
 
 
 def velocity(adam: keras.optimizers.Adam, variable: keras.Variable) -> keras.Variable:

@@ -49,11 +49,14 @@ class ArrayFeed(keras.utils.PyDataset):
 
     def rows_at(self, index: int) -> np.ndarray:
         number, place = divmod(self.first_step + index, self._per_pass)
+        return self._pass(number)[place * self.batch_size : (place + 1) * self.batch_size]
+
+    def _pass(self, number: int) -> np.ndarray:
         known, order = self._order
         if self.seed is not None and known != number:
             order = np.random.default_rng([self.seed, number]).permutation(self.rows)
             self._order = number, order
-        return order[place * self.batch_size : (place + 1) * self.batch_size]
+        return order
 
     def take(self, rows: np.ndarray) -> tuple[Inputs, ...]:
         """`(x,)`, `(x, labels)` or `(x, labels, weights)`."""
@@ -78,6 +81,17 @@ class ArrayFeed(keras.utils.PyDataset):
             ArrayFeed(self.x, self.labels, self.batch_size, **order, **shared),
             ArrayFeed(self.x, self.labels, batch_size, rows=self.rows[cut:], **shared),
         )
+
+
+class FullBatches(ArrayFeed):
+    """Each shuffled pass runs on into the next, so that all batches have one shape."""
+
+    def rows_at(self, index: int, batches: int = 1) -> np.ndarray:
+        start, size = (self.first_step + index) * self.batch_size, batches * self.batch_size
+        first, place = divmod(start, len(self.rows))
+        passes = range(first, first + -(-(place + size) // len(self.rows)))
+        pieces = [self._pass(number) for number in passes]
+        return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces))[place : place + size]
 
 
 def for_keras(data: Batches) -> Batches:

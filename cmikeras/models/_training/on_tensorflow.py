@@ -14,7 +14,13 @@ from cmikeras._core.types import ArrayLike, Batches, Inputs, Tensor
 from cmikeras.models._training import compat
 from cmikeras.models._training.backend import replicas
 from cmikeras.models._training.inputs import is_sparse, map_parts, parts
-from cmikeras.models._training.tf_loops import can_stack, in_stacks, one_by_one, through_stack
+from cmikeras.models._training.tf_loops import (
+    can_stack,
+    in_stacks,
+    is_stock,
+    one_by_one,
+    through_stack,
+)
 
 STEPS_PER_CALL = 50
 
@@ -133,6 +139,25 @@ def make_function(model: keras.Model, training: bool) -> Callable[[Any], Any]:
         return logs
 
     return function
+
+
+def loops_in_xla(model: keras.Model) -> bool:
+    """Whether `stack_launcher` is safe, for a model or for its encoder. Run on CPUs alone."""
+    alone = not tf.distribute.has_strategy() and not tf.config.get_visible_devices("GPU")
+    compiles = all(layer.supports_jit for layer in compat.all_layers(model))
+    return alone and compiles and is_stock(model) and prefers_xla(model)
+
+
+def stack_launcher(model: keras.Model, stack: Inputs) -> Callable[[Inputs, int], None]:
+    """Trace a function that trains on the first so many batches of a stack like this one."""
+    steps = functools.partial(through_stack, model.train_step)
+    traced = tf.function(steps, jit_compile=True, autograph=False).get_concrete_function(
+        tf.nest.map_structure(lambda part: tf.TensorSpec(part.shape, part.dtype), stack),
+        tf.TensorSpec((), tf.int32),
+    )
+    return lambda stack, count: traced(
+        tf.nest.map_structure(tf.constant, stack), tf.constant(count)
+    )
 
 
 def zero_unless(condition: Tensor, gradient: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ class SteadyAdam(keras.optimizers.Adam):
         self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
     ) -> None:
         anneal = 1.0
-        if not compat.has_schedule(self):
+        if not compat.schedule(self):
             anneal = ops.rsqrt(1 + ops.cast(self.iterations, "float32") / _ANNEAL_STEPS)
             learning_rate *= anneal
         if self.annealed_decay:

@@ -28,7 +28,7 @@ def prepare(
 ) -> None:
     """Refuse what would fail after an epoch, and say whether a monitored log should rise."""
     for callback in callbacks:
-        if isinstance(callback, _SET_THE_RATE) and compat.has_schedule(optimizers[0]):
+        if isinstance(callback, _SET_THE_RATE) and compat.schedule(optimizers[0]):
             raise ValueError(
                 f"`{type(callback).__name__}` sets the learning rate, so that must be a number. "
                 "Received: a schedule. Compile without `decay_steps` and without a schedule, or "

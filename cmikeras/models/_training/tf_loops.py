@@ -24,17 +24,18 @@ def one_by_one(step: Callable[[Inputs], None], iterator: tf.data.Iterator, limit
     return tf.while_loop(lambda done, more: more & (done < limit), advance, (0, True))[0]
 
 
-def can_stack(model: keras.Model, iterator: tf.data.Iterator) -> bool:
-    """Whether `in_stacks` is safe. It has been run on CPUs alone.
-
-    Custom code may take a shape from the values in a batch, which XLA cannot do inside a loop.
-    """
-    stock = all(
+def is_stock(model: keras.Model) -> bool:
+    """Custom code may take a shape from the values in a batch, which XLA cannot do in a loop."""
+    return all(
         type(layer).__module__.startswith(("keras.", "cmikeras."))
         and not isinstance(layer, keras.layers.Lambda)
         for layer in compat.all_layers(model)
     )
-    stock = stock and not model._memory.outputs.given  # Losses and metrics may be custom code too.
+
+
+def can_stack(model: keras.Model, iterator: tf.data.Iterator) -> bool:
+    """Whether `in_stacks` is safe. It has been run on CPUs alone."""
+    stock = is_stock(model) and not model._memory.outputs.given  # Those may be custom code too.
     dense = all(
         isinstance(spec, tf.TensorSpec) and spec.shape.rank is not None and spec.dtype != tf.string
         for spec in tf.nest.flatten(iterator.element_spec)
