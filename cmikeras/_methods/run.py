@@ -10,7 +10,7 @@ from cmikeras._core.methods import Method
 from cmikeras._inputs.encoders import Encoder
 from cmikeras._inputs.limits import MIN_GROUP_ROWS
 from cmikeras._inputs.task import Task
-from cmikeras._methods.classifier import Classifier
+from cmikeras._methods.classifier import Classifier, apply
 from cmikeras._methods.entrants import refit_rows
 from cmikeras._methods.recipe import Recipe
 from cmikeras._methods.scoring import score, training_mix
@@ -72,5 +72,9 @@ class _Checkpoint(WorstGroupCheckpoint):
         """The task's labels have been checked."""
 
     def _score(self, model: keras.Model) -> float:
-        guesses = self.classifier(model).guesses(self._x)
+        if len(self._held_out):
+            logits = self.classifier(model).logits(self._x)
+        else:
+            logits = apply(model._quick_call(), self._x)
+        guesses = {name: logits[name].argmax(axis=1) for name in self._task.targets}
         return float(score(self._task, "validation", [guesses]).standing()[0])

@@ -38,6 +38,7 @@ def finished(tmp_path_factory, draw_table):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(contest, "fit_classifier", watched)
+        patch.setattr(contest.loky, "cpu_count", lambda: 1)
         with pytest.raises(Killed):
             cmikeras.compare(folder / "fruit.csv", out=folder / "out", **OPTIONS)
         result = cmikeras.compare(folder / "fruit.csv", out=folder / "out", **OPTIONS)
@@ -193,3 +194,11 @@ def test_your_encoder_is_trained_with_its_weights(draw_table, tmp_path):
     assert (cmikeras.predict(tmp_path / "out", x).ripe == frame.ripe).mean() > 0.95
     with pytest.raises(ValueError, match=r"takes rows of shape \(2,\)"):
         cmikeras.compare(x[:, :1], labels, encoder=own, out=tmp_path / "other", **options)
+
+
+def test_runs_side_by_side_equal_those_in_turn(finished, tmp_path, monkeypatch):
+    result, folder, _ = finished
+    monkeypatch.setattr(contest.loky, "cpu_count", lambda: 2)
+    again = cmikeras.compare(folder / "fruit.csv", out=tmp_path, **OPTIONS)
+    pd.testing.assert_frame_equal(again.groups, result.groups, check_exact=True)
+    assert again.recommendation == result.recommendation

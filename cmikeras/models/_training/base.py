@@ -60,7 +60,7 @@ class Memory:
     compile_options: Config = dataclasses.field(default_factory=dict)
     class_weights: ClassTables = dataclasses.field(default_factory=dict)
     columns: Columns = dataclasses.field(default_factory=dict)
-    launchers: dict[Hashable, Callable[..., Any]] = dataclasses.field(default_factory=dict)
+    traced: dict[Hashable, Callable[..., Any]] = dataclasses.field(default_factory=dict)
     latents: list[Tensor] | None = None  # Collects what `_encode` gives during one `_forward`.
 
 
@@ -142,6 +142,14 @@ class MultiOptimizerModel(compat.BuiltAhead):
     def _gather(self, rows: Tensor) -> Tensor:
         """The rows of all replicas, in float32."""
         return gather(ops.cast(rows, "float32"))
+
+    def _quick_call(self) -> Callable[..., Inputs]:
+        """The model, for many calls on batches in memory, where `predict` takes long to set up."""
+        if keras.config.backend() != "tensorflow":
+            return self
+        if "call" not in self._memory.traced:
+            self._memory.traced["call"] = backend().traced_call(self)
+        return self._memory.traced["call"]
 
     def _steps_done(self) -> int:
         return int(ops.convert_to_numpy(self._step))

@@ -70,7 +70,7 @@ class TrainingGuard(keras.callbacks.Callback):
             return
         self._closed = True
         model = self.model
-        means = {key: float(value) for key, value in model._means.means().items()}
+        means = model._means.as_floats()
         self._means.append(means)
         if means["_out_of_range"] > 0:
             raise ValueError(

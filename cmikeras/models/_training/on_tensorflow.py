@@ -160,6 +160,11 @@ def stack_launcher(model: keras.Model, stack: Inputs) -> Callable[[Inputs, int],
     )
 
 
+def traced_call(model: keras.Model) -> Callable[..., Inputs]:
+    """`model.__call__` as a plain graph, which is quick to make and takes any number of rows."""
+    return tf.function(functools.partial(model), reduce_retracing=True, autograph=False)
+
+
 def zero_unless(condition: Tensor, gradient: Tensor) -> Tensor:
     if isinstance(gradient, tf.IndexedSlices):  # From an embedding.
         values = zero_unless(condition, gradient.values)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import keras
+import numpy as np
 from keras import ops
 
 from cmikeras._core.label_tensors import mean
@@ -24,12 +25,14 @@ class RunningMeans(keras.metrics.Metric):
         flat = [ops.cast(sums[key][part], "float32") for part in (0, 1) for key in self.keys]
         self.sums.assign_add(ops.reshape(ops.stack(flat), (2, -1)))
 
-    def means(self) -> dict[str, Tensor]:
-        sums = ops.convert_to_tensor(self.sums)
-        return dict(zip(self.keys, ops.unstack(mean(sums[0], sums[1])), strict=True))
+    def as_floats(self) -> dict[str, float]:
+        """All means, the hidden ones too."""
+        totals, counts = ops.convert_to_numpy(self.sums.value)
+        return dict(zip(self.keys, (totals / np.maximum(counts, 1)).tolist(), strict=True))
 
     def result(self) -> dict[str, Tensor]:
-        means = self.means()
+        sums = ops.convert_to_tensor(self.sums)
+        means = dict(zip(self.keys, ops.unstack(mean(sums[0], sums[1])), strict=True))
         return {key: means[key] for key in self.logged}
 
     # The sums last one epoch. Leaving them out of files lets a later release log more.

@@ -39,7 +39,7 @@ def fit_in_stacks(
     launches = np.array_split(np.arange(len(feed)), math.ceil(len(feed) / height))
     # One height for every launch, since each shape is compiled anew.
     stack = map_parts(lambda part: np.zeros((height, *part.shape), part.dtype), feed[0])
-    launchers, shapes = model._memory.launchers, tuple((p.shape, p.dtype) for p in parts(stack))
+    launchers, shapes = model._memory.traced, tuple((p.shape, p.dtype) for p in parts(stack))
     if shapes not in launchers:
         launchers[shapes] = backend().stack_launcher(model, stack)
     guard = TrainingGuard(feed, callbacks)
@@ -53,8 +53,8 @@ def fit_in_stacks(
             keras.tree.map_structure(functools.partial(_fill, len(steps)), stack, batches)
             with waiting():
                 launchers[shapes](stack, len(steps))
-        means = model._means.means()
-        logs = {key: float(means[key]) for key in model._means.logged}
+        means = model._means.as_floats()
+        logs = {key: means[key] for key in model._means.logged}
         guard.on_train_batch_end(len(feed) - 1, logs)
         hooks.on_epoch_end(epoch, logs)
     hooks.on_train_end()
