@@ -1,10 +1,14 @@
 """Keras models that stay accurate when the correlation between labels shifts."""
 
 import importlib
+import sys
+from pathlib import Path
 from typing import Any
 
-# Imported at once, so that `keras.saving.load_model` knows their classes.
-from cmikeras import layers, models, penalties
+# Imported at once, so that `keras.saving.load_model` knows their classes. Only the `cmikeras`
+# script waits with that, until it has checked its arguments.
+if Path("".join(sys.argv[:1])).stem != "cmikeras":
+    from cmikeras import layers, models, penalties  # noqa: F401
 
 __version__ = "0.3.0"
 
@@ -14,13 +18,15 @@ _LAZY_MODULES = (
     "distribute",
     "evaluation",
     "experiments",
+    "layers",
+    "models",
+    "penalties",
     "plots",
     "theory",
 )
 _LAZY_FUNCTIONS = ("compare", "export", "predict")
 
-__all__ = ["layers", "models", "penalties"]
-__all__ += [*_LAZY_MODULES, *_LAZY_FUNCTIONS]
+__all__ = [*_LAZY_MODULES, *_LAZY_FUNCTIONS]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,8 +6,18 @@ import sys
 from collections.abc import Sequence
 
 from cmikeras import __version__
-from cmikeras._core.devices import grow_gpu_memory
+from cmikeras._core.files import existing_path
 from cmikeras._core.methods import METHODS
+from cmikeras._core.types import Config
+
+_USER_ERRORS = (
+    ValueError,
+    TypeError,
+    OSError,
+    FloatingPointError,
+    NotImplementedError,
+    ImportError,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -16,39 +26,47 @@ def main(arguments: Sequence[str] | None = None) -> int:
     >>> main(["predict", "absent.keras", "photos"])
     2
     """
-    grow_gpu_memory()
     options = vars(_parser().parse_args(arguments))
     command = options.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name must not stop a finished job.
         sys.stdout.reconfigure(errors="backslashreplace")
-
-    from cmikeras._compare import compare, export, predict
-    from cmikeras._inputs.tables import csv_text
-
     try:
-        if command == "compare":
-            result = compare(**options)
-            print(f"\n{result}\n\nReport: {result.report}\nModel:  {result.model}")
-        elif command == "export":
-            print(f"SavedModel: {export(**options)}")
-        else:
-            table = predict(**options)
-            out = options["out"]
-            print(f"{len(table):,} predictions in {out}\n" if out else csv_text(table), end="")
-    except (
-        ValueError,
-        TypeError,
-        OSError,
-        FloatingPointError,
-        NotImplementedError,
-        ImportError,
-    ) as error:
+        _check_paths(options)
+        _run(command, options)
+    except _USER_ERRORS as error:
         print(f"cmikeras {command}: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("\nStopped. The same command goes on from the last finished run.", file=sys.stderr)
         return 130
     return 0
+
+
+def _check_paths(options: Config) -> None:
+    """Before Keras is imported, which takes seconds."""
+    for name in ("model", "data", "labels", "encoder"):
+        given = options.get(name) or []
+        for path in given if isinstance(given, list) else [given]:
+            if name != "encoder" or path.endswith(".keras"):
+                existing_path(path, f"`{name}`")
+
+
+def _run(command: str, options: Config) -> None:
+    from cmikeras import layers, models, penalties  # noqa: F401  # A user's encoder may hold them.
+    from cmikeras._compare import compare, export, predict
+    from cmikeras._core.devices import grow_gpu_memory
+    from cmikeras._inputs.tables import csv_text
+
+    grow_gpu_memory()
+    if command == "compare":
+        result = compare(**options)
+        print(f"\n{result}\n\nReport: {result.report}\nModel:  {result.model}")
+    elif command == "export":
+        print(f"SavedModel: {export(**options)}")
+    else:
+        table = predict(**options)
+        out = options["out"]
+        print(f"{len(table):,} predictions in {out}\n" if out else csv_text(table), end="")
 
 
 def _names(text: str) -> list[str]:

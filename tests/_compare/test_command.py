@@ -1,10 +1,13 @@
 import io
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from cmikeras._compare import comparison
 from cmikeras.cli import main
@@ -95,3 +98,24 @@ def test_bad_input_is_one_message_and_no_traceback(photos, tmp_path, capsys):
     error = capsys.readouterr().err
     assert error.startswith("cmikeras compare: error: 1 of 60 images")
     assert "p07.png: missing" in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        (["--help"], 0, "compare"),
+        (["--version"], 0, "cmikeras 0."),
+        (["compare", "absent.csv"], 2, "`data` is 'absent.csv', which does not exist"),
+        (["compare", ".", "--encoder", "absent.keras"], 2, "`encoder` is 'absent.keras'"),
+        (["predict", ".", ".", "absent.png"], 2, "`data` is 'absent.png'"),
+    ],
+)
+def test_the_script_answers_before_it_imports_keras(arguments, status, said):
+    script = shutil.which("cmikeras", path=sysconfig.get_path("scripts"))
+    environment = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run([script, *arguments], env=environment, capture_output=True, text=True)
+    assert done.returncode == status
+    assert said in done.stdout + done.stderr
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {"keras", "numpy"}
