@@ -64,6 +64,8 @@ gpu-check:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# `test` leaves `pretrained` out, whose narrow range of Keras would defeat `make versions`.
+.venv/has-test: ALSO := ,pretrained
 .venv/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*$(ALSO)]"
 	@touch $@

@@ -1,38 +1,24 @@
-"""Train 50 CMI models in one sweep, and report the memory held after each.
+"""The peak memory of one process after 8 and after 96 runs of the papers' digit-pair sweep."""
 
-Run as `python tests/benchmarks/bench_sweep_memory.py [MODELS [RUNS_PER_PROCESS]]`.
-"""
-
-import sys
 import warnings
 
-import numpy as np
-import psutil
+from memory import peak_megabytes
 
 from cmikeras import experiments
+from cmikeras.experiments._digits import train_on_pairs
 
 
-def train(seed):
-    from cmikeras._inputs.mlp import mlp
-    from cmikeras.models import SubspaceModel
-
-    warnings.simplefilter("ignore")  # The labels are random, so no model learns.
-    random = np.random.default_rng(seed)
-    labels = {name: random.integers(0, 2, 100) for name in ("left", "right")}
-    model = SubspaceModel(mlp((32, 64, 1)), dict.fromkeys(labels, 2), seed=seed)
-    model.compile()
-    model.fit(random.random((100, 32, 64, 1), "float32"), labels, verbose=0)
-    child = psutil.Process()
-    return {"child": child.memory_info().rss, "parent": child.parent().memory_info().rss}
+def run(seed, noise, method):
+    train_on_pairs(method, 0.9, noise, seed, source=None, steps=200)
+    return {"peak": peak_megabytes()}
 
 
-def main(models=50, runs_per_process=10):
-    table = experiments.sweep(train, {"seed": range(models)}, runs_per_process=runs_per_process)
-    megabytes = (table["child"] + table["parent"]) / 2**20
-    for start in range(0, models, runs_per_process):
-        held = megabytes[start : start + runs_per_process]
-        print(f"Models {start + 1} to {start + len(held)}: {held.min():.0f} to {held.max():.0f} MB")
+def main():
+    warnings.simplefilter("ignore")  # The runs end within the penalty's warm-up.
+    grid = {"seed": range(16), "noise": [0.4, 0.6], "method": ["base", "mi", "cmi"]}
+    peaks = experiments.sweep(run, grid, progress=False)["peak"]
+    print(f"After 8 runs {peaks[7]:.0f} MB, after 96 {peaks[95]:.0f}: {peaks[95] / peaks[7]:.3f}")
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -13,7 +13,6 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-import bench_sweep_memory
 import keras
 import numpy as np
 import pandas as pd
@@ -22,6 +21,7 @@ from memory import peak_megabytes
 from cmikeras import datasets
 from cmikeras._inputs.mlp import mlp
 from cmikeras.experiments._catalogue import store
+from cmikeras.layers import CMIPenalty
 from cmikeras.models import SubspaceModel
 from cmikeras.penalties import CMI
 
@@ -91,10 +91,14 @@ def stripped_down():
     }
 
 
-def stock(jit_compile):
+def stock(jit_compile, penalised=False):
     x, labels = batch()
     inputs = keras.Input(SHAPE)
     z = mlp(SHAPE)(inputs)
+    if penalised:
+        given = {name: keras.Input((), dtype="int32") for name in labels}
+        z = CMIPenalty(dict.fromkeys(labels, 2), seed=0)(z, given)
+        inputs, x = (inputs, given), (x, labels)
     heads = {n: keras.layers.Dense(2)(z[:, 5 * k : 5 * k + 5]) for k, n in enumerate(labels)}
     model = keras.Model(inputs, heads)
     model.compile(
@@ -175,6 +179,7 @@ def step_times():
     if ON_TENSORFLOW:
         rivals["stock Keras, no XLA"] = stock(False)
     rivals |= {"stock Keras, XLA": stock(True), "CMI": ours()}
+    rivals["stock Keras with CMIPenalty"] = stock(True, penalised=True)
     variants = {}
     if ON_TENSORFLOW:
         live = datasets.digit_pairs(*datasets.load_mnist("train"), 0.9, seed=0)
@@ -188,8 +193,8 @@ def step_times():
     if importlib.util.find_spec("torch"):
         variants["PyTorch CMI"] = pytorch()
     ms = time_in_turns(rivals | variants)
-    ms["stock Keras, best"] = ms[ms.filter(like="stock").median().idxmin()]
-    pairs = [("CMI", "stock Keras, best"), ("Base", "stock Keras, best")]
+    ms["stock Keras, best"] = ms[ms.filter(like="stock Keras,").median().idxmin()]
+    pairs = [(top, "stock Keras, best") for top in ("CMI", "Base", "stock Keras with CMIPenalty")]
     pairs += [(name, "CMI") for name in variants]
     rows = [summary(name, "ms a step", turns) for name, turns in ms.items()]
     rows += [summary(f"{top} / {bottom}", "ratio", ms[top] / ms[bottom]) for top, bottom in pairs]
@@ -199,10 +204,7 @@ def step_times():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=Path, help="a CSV file for the figures")
-    parser.add_argument("--models", type=int, default=0, help="first run a memory sweep this long")
     options = parser.parse_args()
-    if options.models:
-        bench_sweep_memory.main(options.models)
     warnings.simplefilter("ignore")  # The labels are random, so no model learns.
     columns = ["what", "unit", "value", "lower quartile", "upper quartile"]
     table = pd.DataFrame(step_times(), columns=columns).round(2)
