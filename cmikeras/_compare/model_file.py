@@ -50,9 +50,13 @@ def write_model(source: Path, path: Path, task: Task, method: str) -> None:
         archive.writestr(_MEMBER, json.dumps(dataclasses.asdict(card), indent=1))
 
 
-def read_model(value: FilePath) -> tuple[keras.Model, Card]:
+def model_path(value: FilePath) -> Path:
     path = existing_path(value, "`model`")
-    path = path / "model.keras" if path.is_dir() else path
+    return path / "model.keras" if path.is_dir() else path
+
+
+def read_model(value: FilePath) -> tuple[keras.Model, Card]:
+    path = model_path(value)
     try:
         with zipfile.ZipFile(path) as archive:
             fields = json.loads(archive.read(_MEMBER))

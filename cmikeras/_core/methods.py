@@ -16,11 +16,17 @@ class Method:
     penalty: str | None = None
     balance: str | None = None
     refit: bool = False  # The heads are fitted again, on balanced rows that were held out.
+    penalty_scale: float = 1.0  # A factor on the recipe's `penalty_weight`.
 
     @property
     def balances(self) -> bool:
-        """Whether it takes all groups to be equally likely, which needs rows with every label."""
+        """Whether it takes all groups to be equally likely."""
         return self.balance is not None or self.refit
+
+    @property
+    def needs_groups(self) -> bool:
+        """Whether it balances only the rows that have every label."""
+        return self.balances and self.balance != "joint"
 
     @property
     def learns_nuisances(self) -> bool:
@@ -44,5 +50,12 @@ METHODS = {
     ),
     "cmi+logits": Method(
         "CMI + logits", "CMI and logit adjustment together", "#882255", "cmi", "logits"
+    ),
+    "joint": Method(
+        "Joint", "the label prior is learned apart, from any labels", "#332288", balance="joint"
+    ),
+    # The prior leaves the penalty less to do, and at its full weight it costs accuracy.
+    "cmi+joint": Method(
+        "CMI + joint", "CMI and the joint model", "#AA4499", "cmi", "joint", penalty_scale=0.2
     ),
 }

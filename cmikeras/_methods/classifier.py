@@ -1,7 +1,7 @@
 """What a run leaves: the encoder up to its last wide layer, and a linear head for each target."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras
@@ -14,6 +14,8 @@ from cmikeras._inputs.convnet import CropAndFlip
 from cmikeras._inputs.rows import chunks
 from cmikeras.models import SubspaceModel
 from cmikeras.models._refit import balanced_head
+
+Heads = dict[str, list[np.ndarray]]  # A kernel and a bias for each label.
 
 _LOGIT_VARIANCE = 10.0  # Of DFR's prior. It keeps a head on many features from learning by heart.
 _TEMPERATURES = (1 / 20, 20)
@@ -28,10 +30,16 @@ def apply(network: keras.Model, x: ArrayLike) -> ArrayLike:
     return keras.tree.map_structure(lambda *parts: np.concatenate(parts, dtype="float32"), *batches)
 
 
+def head_logits(heads: Heads, features: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: features @ kernel + bias for name, (kernel, bias) in heads.items()}
+
+
 @dataclasses.dataclass(frozen=True)
 class Classifier:
     trunk: keras.Sequential  # It shares its weights with the model in training.
-    heads: dict[str, list[np.ndarray]]  # A kernel and a bias.
+    heads: Heads
+    nuisance_heads: Heads = dataclasses.field(default_factory=dict)  # Where they were learned.
+    members: Sequence[Callable[[Path], None]] = ()  # Each adds one to the saved archive.
 
     @classmethod
     def of(cls, model: SubspaceModel, targets: Sequence[str]) -> "Classifier":
@@ -47,7 +55,7 @@ class Classifier:
             top, offset = head.get_weights()
             heads[name] = [kernel @ top, bias @ top + offset]
         trunk = keras.Sequential([inputs, *layers], name="encoder")
-        return cls(trunk, {name: heads[name] for name in targets})
+        return cls(trunk, {name: heads.pop(name) for name in targets}, heads)
 
     def refitted(self, x: ArrayLike, labels: Labels) -> "Classifier":
         """With heads fitted on the wide layer, where every group counts alike (DFR)."""
@@ -59,18 +67,17 @@ class Classifier:
         }
         return dataclasses.replace(self, heads=heads)
 
-    def calibrated(self, x: ArrayLike, labels: Labels, weights: np.ndarray) -> "Classifier":
+    def calibrated(self, features: np.ndarray, labels: Labels, weights: np.ndarray) -> "Classifier":
         """With a temperature folded into each head. That changes no predicted class."""
         heads = {}
-        for name, logits in self.logits(x).items():
+        for name, logits in head_logits(self.heads, features).items():
             known = labels[name] >= 0
             temperature = _temperature(logits[known], labels[name][known], weights[known])
             heads[name] = [weight / temperature for weight in self.heads[name]]
         return dataclasses.replace(self, heads=heads)
 
     def logits(self, x: ArrayLike) -> dict[str, np.ndarray]:
-        features = apply(self.trunk, x)
-        return {name: features @ kernel + bias for name, (kernel, bias) in self.heads.items()}
+        return head_logits(self.heads, apply(self.trunk, x))
 
     def guesses(self, x: ArrayLike) -> Labels:
         return {name: logits.argmax(axis=1) for name, logits in self.logits(x).items()}
@@ -88,6 +95,8 @@ class Classifier:
 
     def save(self, path: Path) -> None:
         self.network().save(path)
+        for add in self.members:
+            add(path)
 
 
 def _temperature(logits: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> float:

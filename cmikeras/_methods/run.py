@@ -1,5 +1,6 @@
 """One method with one seed on a task: trained, chosen among its checkpoints, and calibrated."""
 
+import dataclasses
 import functools
 
 import keras
@@ -13,6 +14,7 @@ from cmikeras._inputs.task import Task
 from cmikeras._methods.classifier import Classifier, apply
 from cmikeras._methods.entrants import refit_rows
 from cmikeras._methods.recipe import Recipe
+from cmikeras._methods.reference import Reference
 from cmikeras._methods.scoring import score, training_mix
 from cmikeras._methods.training import train
 from cmikeras.callbacks import WorstGroupCheckpoint
@@ -47,14 +49,16 @@ def fit_classifier(
         callbacks=[progress, checkpoint] if task.has_groups else [progress],
     )
     x, labels = task.rows(task.measured("validation"))
-    weights = np.ones(len(x))
-    if task.has_groups:
-        shares = training_mix(task).ravel()
-        group = group_numbers(labels, task.sizes)
-        weights = (1.0 if method.balances else shares[group]) / np.maximum(
-            np.bincount(group)[group], MIN_GROUP_ROWS
-        )
-    return checkpoint.classifier(model).calibrated(x, labels, weights)
+    classifier = checkpoint.classifier(model)
+    features = apply(classifier.trunk, x)
+    if not task.has_groups:
+        return classifier.calibrated(features, labels, np.ones(len(x)))
+    group = group_numbers(labels, task.sizes)
+    shares = 1.0 if method.balances else training_mix(task).ravel()[group]
+    weights = shares / np.maximum(np.bincount(group)[group], MIN_GROUP_ROWS)
+    classifier = classifier.calibrated(features, labels, weights)
+    reference = Reference.of(classifier, task, features)
+    return dataclasses.replace(classifier, members=[reference.add_to])
 
 
 class _Checkpoint(WorstGroupCheckpoint):

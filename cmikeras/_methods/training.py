@@ -42,7 +42,7 @@ def train(
             make_encoder(),
             attributes,
             penalty=BY_NAME[method.penalty](**ramp) if method.penalty else None,
-            penalty_weight=recipe.penalty_weight,
+            penalty_weight=recipe.penalty_weight * method.penalty_scale,
             balance=method.balance,
             seed=seed,
         )

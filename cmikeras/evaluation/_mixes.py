@@ -13,9 +13,12 @@ _RAKING_ROUNDS = 200
 def rake(table: np.ndarray, marginals: Sequence[np.ndarray]) -> np.ndarray:
     """Scale `table` to these marginals, keeping its odds ratios (iterative proportional fit)."""
     for _ in range(_RAKING_ROUNDS):
+        before = table
         for axis, wanted in enumerate(marginals):
             found = margins(table)[axis]
             table = table * wanted.reshape(found.shape) / np.where(found > 0, found, 1)
+        if np.abs(table - before).max() < 1e-13:
+            break
     return table / table.sum()
 
 

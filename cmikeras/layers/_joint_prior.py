@@ -16,6 +16,8 @@ from cmikeras._core.label_tensors import Tensors
 from cmikeras._core.prior import class_log_probabilities, count_groups
 from cmikeras._core.types import ArrayLike, Config, Shape, Tensor
 
+_MAX_CLASSES = 2048  # Calibration fits a number for each pair.
+
 
 @keras.saving.register_keras_serializable(package="cmikeras")
 class JointPrior(keras.layers.Layer):
@@ -48,7 +50,11 @@ class JointPrior(keras.layers.Layer):
         super().__init__(**{**kwargs, "dtype": "float32"})
         self._kinds = tuple(check_attributes(attributes).items())  # Keras would sort a dict.
         groups = count_groups(self._sizes, "`attributes` must name")
-        width = sum(self._sizes.values())
+        if (width := sum(self._sizes.values())) > _MAX_CLASSES:
+            raise ValueError(
+                f"`attributes` must have at most {_MAX_CLASSES} classes in all. Received: {width}. "
+                "Merge rare classes."
+            )
         self._matrix = self.add_weight((width, width), "identity", trainable=False, name="matrix")
         self._biases = self._constant("biases", (groups,), 0.0)
         self._prior = self._constant("prior", (groups,), 1 / groups)

@@ -60,7 +60,7 @@ def _on_prior(model: keras.Model, labels: Labels) -> None:
     if apart and not isinstance(model.penalty, penalties.CMI):
         _warn(
             f"No row that was checked has both '{apart[0][0]}' and '{apart[0][1]}', so the labels "
-            "cannot identify the prior of `balance='joint'`, and a strong correlation will be "
+            "cannot identify the prior of `balance='joint'`, and a strong correlation may be "
             "learned wrongly. Add `penalty='cmi'`, or give some rows both labels."
         )
 

@@ -6,6 +6,7 @@ from ._curves import shift_curves as shift_curves
 from ._erasure import erasure_geometry as erasure_geometry
 from ._erasure import latent_scatter as latent_scatter
 from ._erasure import swap_grid as swap_grid
+from ._mix import group_mix as group_mix
 from ._samples import confusion as confusion
 from ._samples import image_grid as image_grid
 from ._samples import scatter_grid as scatter_grid

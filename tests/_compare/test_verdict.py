@@ -125,7 +125,7 @@ def test_without_complete_rows_no_winner_is_named(draw_table, tmp_path):
     frame.loc[::2, "colour"], frame.loc[1::2, "ripe"] = None, None
     task = load_task(frame, attributes=["colour", "ripe"])
     methods, notes = choose_methods(task, None)
-    assert methods == ["base", "mi", "cmi"]
+    assert methods == ["base", "mi", "cmi", "cmi+joint"]
     assert notes[0].startswith("Not run: Group weights")
     with pytest.raises(ValueError, match="training rows with every label"):
         choose_methods(task, ["logits"])

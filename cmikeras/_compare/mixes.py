@@ -1,0 +1,83 @@
+"""The chosen model under a prior other than its own, for `predict` and `monitor`."""
+
+import dataclasses
+import warnings
+
+import keras
+import numpy as np
+from keras import ops
+
+from cmikeras._compare.model_file import Card
+from cmikeras._core.calibration import Logits, estimate_prior
+from cmikeras._core.prior import class_log_probabilities
+from cmikeras._core.types import ArrayLike
+from cmikeras._inputs.diagnosis import group_names
+from cmikeras._methods.classifier import apply, head_logits
+from cmikeras._methods.reference import Reference
+from cmikeras.evaluation._mix_check import is_mix
+from cmikeras.evaluation._scorer import GroupScores
+
+MIXES = ("even", "training", "estimate")
+_NAMED = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class EstimatedMix:
+    shares: np.ndarray
+    explained: bool  # Whether some mix of the known groups fits the rows.
+
+
+def all_logits(network: keras.Model, reference: Reference, x: ArrayLike) -> Logits:
+    """Of the nuisances too."""
+    return head_logits(reference.heads, apply(network.get_layer("encoder"), x))
+
+
+def under(reference: Reference, logits: Logits, prior: np.ndarray) -> Logits:
+    """Each label's log probabilities where the groups have these shares."""
+    scores = reference.calibration.scores(logits, reference.sizes, prior)
+    found = class_log_probabilities(scores, reference.sizes)
+    return {name: ops.convert_to_numpy(each) for name, each in found.items()}
+
+
+def reference_scores(reference: Reference, right: np.ndarray | None = None) -> GroupScores:
+    """The reference rows by group. `right` is `(1, targets, rows)`, where accuracy is wanted."""
+    return GroupScores(
+        reference.group,
+        np.ones((1, 1, len(reference.group)), bool) if right is None else right,
+        len(reference.training_mix),
+        subjects=reference.subjects if len(reference.subjects) else None,
+    )
+
+
+def estimate_mix(reference: Reference, logits: Logits) -> EstimatedMix:
+    """Warns if no mix explains the rows."""
+    shares = estimate_prior(reference.calibration, logits, reference.sizes, "`data`")
+    old, new = (
+        np.hstack([each[name] - each[name].mean(axis=1, keepdims=True) for name in reference.sizes])
+        for each in (reference.logits, logits)
+    )
+    explained = is_mix(reference_scores(reference), old.astype(float), new.astype(float), shares)
+    if not explained:
+        warnings.warn(
+            "No mix of the known groups explains these rows, so more has changed than the mix: a "
+            "new kind of row, another source or other units. The estimated mix, and predictions "
+            "that use it, cannot be trusted. Check the inputs, and label some of these rows.",
+            stacklevel=3,
+        )
+    return EstimatedMix(shares, explained)
+
+
+def class_names(reference: Reference, card: Card) -> dict[str, list]:
+    return {name: (card.classes | card.nuisances)[name] for name in reference.sizes}
+
+
+def warn_of_unseen_groups(reference: Reference, card: Card) -> None:
+    names = np.array(group_names(class_names(reference, card)))[~reference.calibration.seen]
+    if len(names):
+        more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        warnings.warn(
+            "Calibration never saw these groups, so their shares are unknown, and any rows of "
+            f"theirs are taken for other groups: ({'); ('.join(names[:_NAMED])}){more}. If they "
+            "can occur, add validation rows of them and run `compare` again.",
+            stacklevel=3,
+        )

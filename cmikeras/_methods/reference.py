@@ -1,0 +1,124 @@
+"""What `predict(mix=)` and `monitor` need of a run. It is a member of the model's archive."""
+
+import dataclasses
+import io
+import math
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cmikeras._core.calibration import Calibration, Logits, calibrate
+from cmikeras._core.groups import group_numbers, select
+from cmikeras._inputs.task import Task
+from cmikeras._methods.classifier import Classifier, Heads, apply, head_logits
+from cmikeras._methods.scoring import training_mix
+from cmikeras.models._refit import balanced_head
+
+FORMAT = 1
+_MEMBER = "calibration.npz"
+_MAX_CELLS, _ROWS_A_GROUP = 1_000_000, (20, 5000)  # Rows times groups bound the time of a fit.
+_PROBE_ROWS = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    """The heads of all labels, their calibration, and the validation rows that it rests on."""
+
+    heads: Heads  # On the layer "encoder", in the order of the groups' axes.
+    calibration: Calibration
+    training_mix: np.ndarray
+    logits: Logits
+    group: np.ndarray
+    subjects: np.ndarray  # Empty if there are none.
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: len(bias) for name, (_, bias) in self.heads.items()}
+
+    @classmethod
+    def of(cls, classifier: Classifier, task: Task, features: np.ndarray) -> "Reference":
+        """For a task with groups. `features` are the trunk's, for its measured validation rows."""
+        learned = classifier.heads | classifier.nuisance_heads
+        heads = {name: learned.get(name) or _probe(classifier, task, name) for name in task.sizes}
+        rows = task.measured("validation")
+        group = group_numbers(select(task.labels, rows), task.sizes)
+        most = np.clip(_MAX_CELLS // math.prod(task.sizes.values()) ** 2, *_ROWS_A_GROUP)
+        kept = _at_most(int(most), group)
+        logits = head_logits(heads, features[kept])
+        return cls(
+            heads,
+            calibrate(logits, group[kept], task.sizes),
+            training_mix(task).ravel(),
+            logits,
+            group[kept],
+            rows[:0] if task.subjects is None else task.subjects[rows[kept]],
+        )
+
+    def add_to(self, path: Path) -> None:
+        kernels, biases = zip(*self.heads.values(), strict=True)
+        with zipfile.ZipFile(path, "a") as archive, archive.open(_MEMBER, "w") as member:
+            np.savez(
+                member,
+                format=FORMAT,
+                names=list(self.sizes),
+                sizes=list(self.sizes.values()),
+                kernel=np.hstack(kernels).astype("float32"),
+                bias=np.hstack(biases).astype("float32"),
+                matrix=self.calibration.matrix,
+                biases=self.calibration.biases,
+                training_mix=self.training_mix,
+                logits=np.hstack(list(self.logits.values())).astype("float32"),
+                group=self.group,
+                subjects=self.subjects,
+            )
+
+    @classmethod
+    def read(cls, path: Path) -> "Reference":
+        with zipfile.ZipFile(path) as archive:
+            if _MEMBER not in archive.namelist():
+                raise ValueError(
+                    "`model` must hold a calibration to tell one mix of groups from another. "
+                    f"Received: {path}, which has none. An earlier release wrote it, or too few "
+                    "validation rows had every label. Run `compare` again, with about 100 fully "
+                    "labelled rows of each group."
+                )
+            try:
+                found = dict(np.load(io.BytesIO(archive.read(_MEMBER))))
+                if found["format"] <= FORMAT:
+                    return cls._from_arrays(found)
+            except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+                raise ValueError(
+                    f"The calibration in {path} is damaged. Run `compare` again."
+                ) from error
+        raise ValueError(f"The calibration in {path} is from a later cmikeras. Upgrade.")
+
+    @classmethod
+    def _from_arrays(cls, found: dict[str, np.ndarray]) -> "Reference":
+        def by_name(key: str) -> dict[str, np.ndarray]:
+            parts = np.split(found[key], np.cumsum(found["sizes"])[:-1], axis=-1)
+            return dict(zip(found["names"].tolist(), parts, strict=True))
+
+        return cls(
+            {name: [kernel, by_name("bias")[name]] for name, kernel in by_name("kernel").items()},
+            Calibration(found["matrix"], found["biases"]),
+            found["training_mix"],
+            by_name("logits"),
+            found["group"],
+            found["subjects"],
+        )
+
+
+def _at_most(count: int, kinds: np.ndarray) -> np.ndarray:
+    """A fixed random choice of rows, with up to `count` of each kind. -1 is no kind."""
+    shuffled = pd.Series(np.random.default_rng(0).permutation(np.flatnonzero(kinds >= 0)))
+    return np.sort(shuffled.groupby(kinds[shuffled]).head(count))
+
+
+def _probe(classifier: Classifier, task: Task, name: str) -> list[np.ndarray]:
+    """A head for a nuisance that the method never learned, fitted on training rows."""
+    label, size, train = task.labels[name], task.sizes[name], task.split["train"]
+    rows = train[_at_most(_PROBE_ROWS // size, label[train])]
+    features, classes = apply(classifier.trunk, task.rows(rows)[0]), label[rows]
+    return balanced_head(name, features, classes, size, {name: classes}, features.shape[1])
