@@ -12,15 +12,24 @@ from cmikeras._core.checks import check_choice
 from cmikeras._core.files import atomic_path
 from cmikeras.experiments._profile import Profile
 
-NAMES = ("toy", "mnist", "learning_rates", "celeba", "weak_supervision", "erasure", "methods")
+NAMES = (
+    "toy",
+    "mnist",
+    "learning_rates",
+    "celeba",
+    "weak_supervision",
+    "erasure",
+    "methods",
+    "adapting",
+)
 
 
 def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]:
     """Run an experiment and return its tables. The full profile also stores them.
 
     Args:
-        name: "toy", "mnist", "learning_rates", "celeba", "weak_supervision", "erasure" or
-            "methods".
+        name: "toy", "mnist", "learning_rates", "celeba", "weak_supervision", "erasure",
+            "methods" or "adapting".
         profile: By default `Profile.from_environment()`.
     """
     check_choice("name", name, NAMES)

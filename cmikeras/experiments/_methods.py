@@ -21,6 +21,8 @@ from cmikeras._methods.contest import make_recipe, train_all
 from cmikeras._methods.entrants import choose_methods
 from cmikeras.experiments._profile import Profile
 
+CELEBA_STEPS = 2000
+
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
@@ -96,8 +98,10 @@ def one_label_a_row(task: Task) -> Task:
 
 def _settings(profile: Profile) -> Iterator[Setting]:
     if profile.celeba is not None:
-        task = _celeba(profile.celeba, 64)
-        yield Setting("CelebA 64x64", "all", task, 0.8, 2000, "convnet-flip", ["logits"], seeds=1)
+        task = celeba_task(profile.celeba, 64)
+        yield Setting(
+            "CelebA 64x64", "all", task, 0.8, CELEBA_STEPS, "convnet-flip", ["logits"], seeds=1
+        )
     if profile.full:  # The recommended method and the reference, given time to level off. 7 GB.
         long: Config = {"batch_size": 400, "learning_rate": 4e-3, "seeds": 1}
         for correlation, method in ((0.9, "logits"), (0.0, "base")):
@@ -114,12 +118,12 @@ def _settings(profile: Profile) -> Iterator[Setting]:
     yield Setting("digit pairs", "all", task, 0.9, steps)
     yield Setting("digit pairs", "one a row", one_label_a_row(task), 0.9, steps)
     if profile.celeba is not None:
-        task = _celeba(profile.celeba, 32)
-        yield Setting("CelebA 32x32", "all", task, 0.8, 2000)
-        yield Setting("CelebA 32x32", "one a row", one_label_a_row(task), 0.8, 2000)
+        task = celeba_task(profile.celeba, 32)
+        yield Setting("CelebA 32x32", "all", task, 0.8, CELEBA_STEPS)
+        yield Setting("CelebA 32x32", "one a row", one_label_a_row(task), 0.8, CELEBA_STEPS)
 
 
-def _celeba(root: str, size: int) -> Task:
+def celeba_task(root: str, size: int) -> Task:
     """The largest training subset at correlation 0.8, with the official other splits."""
     parts = [datasets.load_celeba(root, part, size=size) for part in PARTS]
     x, labels = parts[0]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cmikeras._core.runs import fingerprint
+from cmikeras._core.types import Batches
 from cmikeras._methods.recipe import Recipe
 from cmikeras.datasets import digit_pairs, load_mnist
 from cmikeras.experiments._digits import TEST_CORRELATIONS, describe, held_out, pair_model
@@ -59,12 +60,16 @@ def _train_on_stream(
     if method == "uncorrelated":
         pairs = digit_pairs(*digits, 0, noise=_NOISE, seed=seed)
     else:
-        # Rows are drawn independently, so hiding by position is hiding at random.
-        even = np.arange(200, dtype="int32") % 2
-        keep = {"left": even, "right": 1 - even}
-        pairs = digit_pairs(*digits, _CORRELATION, noise=_NOISE, batch_size=200, seed=seed).map(
-            lambda x, labels: (x, {name: (labels[name] + 1) * keep[name] - 1 for name in keep})
-        )
+        pairs = one_label_pairs(digits, seed)
     model = pair_model("cmi" if method == "cmi" else "base", pairs, Recipe(steps), seed)
     x, labels = held_out(source, "test", _NOISE)
     return accuracies(labels, model.predict(x), TEST_CORRELATIONS)
+
+
+def one_label_pairs(digits: tuple[np.ndarray, np.ndarray], seed: int) -> Batches:
+    """Rows are drawn independently, so hiding by position is hiding at random."""
+    even = np.arange(200, dtype="int32") % 2
+    keep = {"left": even, "right": 1 - even}
+    return digit_pairs(*digits, _CORRELATION, noise=_NOISE, batch_size=200, seed=seed).map(
+        lambda x, labels: (x, {name: (labels[name] + 1) * keep[name] - 1 for name in keep})
+    )

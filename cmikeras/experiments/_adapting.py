@@ -1,0 +1,130 @@
+"""Accuracy after the prior has been estimated again from 500 unlabelled rows."""
+
+import warnings
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+
+from cmikeras import datasets, evaluation, layers
+from cmikeras._compare.mixes import all_logits
+from cmikeras._core.attributes import Labels
+from cmikeras._core.calibration import Logits
+from cmikeras._core.groups import group_labels, group_numbers, select
+from cmikeras._core.joint import joint
+from cmikeras._core.runs import fingerprint
+from cmikeras._core.types import Config
+from cmikeras._inputs.digits import NOISE
+from cmikeras._inputs.encoders import make_encoder
+from cmikeras._methods.contest import make_recipe, train_all
+from cmikeras._methods.recipe import Recipe
+from cmikeras._methods.reference import Reference
+from cmikeras.evaluation._mixes import Shift
+from cmikeras.experiments._digits import held_out, pair_model
+from cmikeras.experiments._methods import CELEBA_STEPS, celeba_task
+from cmikeras.experiments._profile import Profile
+from cmikeras.experiments._sweep import sweep
+from cmikeras.experiments._weak_supervision import one_label_pairs
+
+_ROWS, _DRAWS = 500, 20
+_CORRELATION, _STEPS = 0.9, 3000
+_BATCH_SIZE, _LEARNING_RATE = 400, 3e-3  # With all labels. Chosen on validation pairs.
+_SEEDS = {
+    "all": {"base": 3, "uncorrelated": 3, "joint": 3},
+    "one a row": {"base": 3, "cmi": 3, "joint": 3, "cmi+joint": 20},
+}
+
+
+def run(profile: Profile) -> dict[str, pd.DataFrame]:
+    """The quick profile runs the digit pairs alone, briefly and with one seed."""
+    if profile.full and profile.celeba is None:
+        raise ValueError("Set CMIKERAS_CELEBA to the folder that holds CelebA.")
+    points = [
+        {"labels": labels, "method": method, "seed": seed}
+        for labels, methods in _SEEDS.items()
+        for method, seeds in methods.items()
+        for seed in range(seeds if profile.full else 1)
+    ]
+    steps = _STEPS if profile.full else _STEPS // 3
+    parts = {
+        "digit pairs": sweep(
+            _on_pairs,
+            points,
+            fixed={"source": profile.mnist, "steps": steps},
+            directory=profile.runs("adapting"),
+            version=fingerprint(*datasets.load_mnist("train", source=profile.mnist)),
+            progress=profile.full,
+        )
+    }
+    if profile.celeba and (directory := profile.runs("methods")):
+        parts["CelebA 32x32"] = _on_faces(profile.celeba, directory)
+    table = pd.concat(parts, names=["data", None]).reset_index("data").reset_index(drop=True)
+    table.attrs = {
+        "data": f"{profile} Pairs at correlation {_CORRELATION} and noise {NOISE}; uncorrelated "
+        "is Base at 0. CelebA: the runs of the experiment `methods`, at 0.8",
+        "settings": f"pairs: {steps} steps; all labels: batch {_BATCH_SIZE}, rate {_LEARNING_RATE}; "
+        f"one a row: batch 200, rate 0.001. Calibrated on fully labelled validation rows; adapted "
+        f"on {_ROWS} test rows without labels; means of {_DRAWS} draws; test rows reweighted",
+    }
+    return {"adapting": table}
+
+
+def _on_pairs(labels: str, method: str, seed: int, source: str | None, steps: int) -> list[Config]:
+    digits = datasets.load_mnist("train", source=source)
+    if labels == "all":
+        at = 0.0 if method == "uncorrelated" else _CORRELATION
+        pairs = datasets.digit_pairs(*digits, at, noise=NOISE, batch_size=_BATCH_SIZE, seed=seed)
+        recipe = Recipe(steps, learning_rate=_LEARNING_RATE)
+    else:
+        pairs, recipe = one_label_pairs(digits, seed), Recipe(steps)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*cannot identify the prior")
+        model = pair_model(method.replace("uncorrelated", "base"), pairs, recipe, seed)
+    validation, test = (
+        (model.predict(x, batch_size=1000), truth)
+        for x, truth in (held_out(source, part, NOISE) for part in ("validation", "test"))
+    )
+    return _adapted(validation, test, _CORRELATION)
+
+
+def _on_faces(root: str, directory: Path) -> pd.DataFrame:
+    task, rows = celeba_task(root, 32), []
+    encoder = make_encoder("mlp", task)
+    recipe = make_recipe(task, encoder, CELEBA_STEPS, 100)
+    x, labels = task.rows(task.measured("test"))
+    methods = ["base", "joint", "cmi+joint"]
+    for each in train_all(task, encoder, methods, recipe, 3, directory, progress=True):
+        reference = Reference.read(each.model)
+        validation = reference.logits, select(group_labels(task.sizes), reference.group)
+        test = all_logits(keras.saving.load_model(each.model), reference, x), labels
+        about = {"labels": "all", "method": each.method, "seed": each.seed}
+        rows += [about | row for row in _adapted(validation, test, 0.8)]
+    return pd.DataFrame(rows)
+
+
+def _adapted(
+    validation: tuple[Logits, Labels], test: tuple[Logits, Labels], trained: float
+) -> list[Config]:
+    """A row for each test correlation: as the model is, under the training prior, and adapted."""
+    (logits, labels), random = test, np.random.default_rng(0)
+    sizes = dict.fromkeys(labels, 2)
+    layer, group = layers.JointPrior(sizes), group_numbers(labels, sizes)
+    layer.calibrate(*validation)
+
+    def accuracy(outputs: Logits, at: float) -> float:
+        found = keras.tree.map_structure(keras.ops.convert_to_numpy, outputs)
+        return evaluation.shift_report(labels, found).accuracy_at(at)
+
+    rows = []
+    for at in (trained, 0.0, -trained):
+        layer.prior = joint([2, 2], trained)
+        row = {"accuracy": accuracy(logits, at), "training_prior": accuracy(layer(logits), at)}
+        chances, draws = (joint([2, 2], at).ravel() / np.bincount(group))[group], []
+        for _ in range(_DRAWS):
+            layer.adapt(select(logits, random.choice(len(group), _ROWS, p=chances)))
+            found = Shift(layer.prior).trained
+            draws.append([accuracy(layer(logits), at), found, abs(found - at)])
+        means = zip(("adapted", "estimate", "estimate_error"), np.mean(draws, axis=0), strict=True)
+        rows.append({"test_correlation": at, **row, **dict(means)})
+    return rows
