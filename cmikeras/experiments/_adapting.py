@@ -63,9 +63,10 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
     table.attrs = {
         "data": f"{profile} Pairs at correlation {_CORRELATION} and noise {NOISE}; uncorrelated "
         "is Base at 0. CelebA: the runs of the experiment `methods`, at 0.8",
-        "settings": f"pairs: {steps} steps; all labels: batch {_BATCH_SIZE}, rate {_LEARNING_RATE}; "
-        f"one a row: batch 200, rate 0.001. Calibrated on fully labelled validation rows; adapted "
-        f"on {_ROWS} test rows without labels; means of {_DRAWS} draws; test rows reweighted",
+        "settings": f"pairs: {steps} steps; all labels: batch {_BATCH_SIZE}, rate "
+        f"{_LEARNING_RATE}; one a row: batch 200, rate 0.001. Calibrated on fully labelled "
+        f"validation rows; adapted on {_ROWS} test rows without labels; means of {_DRAWS} draws; "
+        "test rows reweighted",
     }
     return {"adapting": table}
 
