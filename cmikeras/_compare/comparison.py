@@ -20,8 +20,9 @@ from cmikeras._core.methods import METHODS
 from cmikeras._core.roles import Names, as_names
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._inputs.digits import digit_task
-from cmikeras._inputs.encoders import image_shape, make_encoder, open_encoder
+from cmikeras._inputs.encoders import image_shape, open_encoder
 from cmikeras._inputs.loading import LabelSource, load_task
+from cmikeras._inputs.preparation import prepare
 from cmikeras._methods.contest import make_recipe, train_all
 from cmikeras._methods.entrants import choose_methods
 
@@ -84,9 +85,11 @@ def compare(
     target: Names = None,
     nuisance: Names = None,
     attributes: Names = None,
+    text: Names = None,
     subject: str | None = None,
     split: ArrayLike | str | None = None,
     ignore: Names = None,
+    verbatim: Names = None,
     encoder: keras.Model | FilePath | None = None,
     image_size: int | None = None,
     methods: Sequence[str] | None = None,
@@ -104,23 +107,30 @@ def compare(
     it is repeated.
 
     Args:
-        data: An array, a DataFrame, a .npy, .npz or CSV file, or a folder of images. `None` runs
-            four methods with one seed on the built-in digit pairs.
-        labels: A dict of 1-D arrays, a DataFrame or a CSV file, unless `data` holds the labels.
+        data: A table (a DataFrame, delimited text, Parquet or xlsx), an array, a .npy or .npz
+            file, or a folder of images. `None` runs four methods with one seed on the built-in
+            digit pairs.
+        labels: A dict of 1-D arrays or a table, unless `data` holds the labels.
         target: The column, or columns, to predict and to score.
         nuisance: The columns that the model should not lean on. With the targets they form the
             groups. They are no features, and new rows need not hold them. Numbers such as ages
             are cut into four ranges.
         attributes: Instead of those two, label columns that are all targets. By default all
-            columns of `labels` but those of file names and the split.
+            columns of `labels` but those of file names and the split. Only numbers are then
+            features.
+        text: Columns of free text.
         subject: A column. Rows that share its value stay in one part of the split.
-        split: A column, or an array, of "train", "validation" and "test". By default the column
-            "split" if there is one, or else a stratified 60/20/20 split.
+        split: A column, an array or a file of "train", "validation" and "test". By default the
+            column "split" if there is one, or else a stratified 60/20/20 split.
         ignore: Columns that are neither features nor labels.
-        encoder: "mlp", "convnet", "convnet-flip", a Keras model or a .keras file. By default
-            "convnet" for images and "mlp" for the rest. Your model is copied, never changed.
-        image_size: The side that image files are resized to; 64 by default.
-        methods: Names such as "base", "cmi" and "logits"; by default all that fit the labels.
+        verbatim: Columns to take as written: "NA" is then a class, and "CO" differs from "Co".
+        encoder: "mlp", "convnet", "convnet-flip"; a pretrained image or text model, as
+            "hf://OWNER/NAME" or its folder; a Keras model or a .keras file. By default "convnet"
+            for images and "mlp" for the rest. Your model is copied, never changed. What is frozen
+            sees each row once.
+        image_size: The side that image files are resized to: by default 64, and 112 for a
+            pretrained model that takes any size.
+        methods: Names such as "base", "cmi" and "logits"; by default those that suit the labels.
         seeds: Runs of each method; 3 by default.
         steps: Training steps of a run. By default 20 passes over the data, and at least 2,000.
         batch_size: By default 100, or five rows a class if that is more.
@@ -149,9 +159,9 @@ def compare(
     check_folder(folder, overwrite)
     encoder = open_encoder(encoder)
 
-    described = (labels, target, nuisance, attributes, subject, split, ignore, image_size)
+    columns = (target, nuisance, attributes, text, subject, ignore, verbatim)
     if data is None:
-        if any(each is not None for each in described):
+        if any(each is not None for each in (labels, split, image_size, *columns)):
             raise ValueError("Options that describe your data were given, but no `data`.")
         task = digit_task(_DEMO_THOUSANDS)
         encoder, methods = encoder or "mlp", methods or _DEMO_METHODS
@@ -164,14 +174,17 @@ def compare(
             target=target,
             nuisance=nuisance,
             attributes=attributes,
+            text=text,
             subject=subject,
             split=split,
             ignore=ignore,
+            verbatim=verbatim,
             image_shape=image_shape(encoder if is_folder else None, image_size),
             progress=progress,
         )
     entrants, skipped = choose_methods(task, methods)
-    network, seeds = make_encoder(encoder, task), seeds or _SEEDS
+    task, network, preparation = prepare(encoder, task, progress=progress)
+    seeds = seeds or _SEEDS
     recipe = make_recipe(task, network, steps, batch_size, learning_rate)
     notes = [*task.notes, *network.notes, *skipped]
     if progress:
@@ -188,7 +201,7 @@ def compare(
         print(f"Note: {note}")
     notes += verdict.notes
     check_folder(folder, overwrite)  # Another job may have finished there since.
-    write_outputs(folder, verdict, notes, network.name, recipe)
+    write_outputs(folder, verdict, notes, network.name, recipe, preparation)
     for place in (folder, folder / "runs"):
         remove_leftovers(place, start)
     return Comparison(

@@ -19,6 +19,7 @@ from cmikeras._core.groups import select
 from cmikeras._core.methods import METHODS
 from cmikeras._inputs.diagnosis import correlations, count_table
 from cmikeras._inputs.limits import MIN_GROUP_ROWS
+from cmikeras._inputs.preparation import Preparation
 from cmikeras._inputs.tables import csv_text
 from cmikeras._methods.recipe import Recipe
 
@@ -36,7 +37,12 @@ def check_folder(folder: Path, overwrite: bool) -> None:
 
 
 def write_outputs(
-    folder: Path, verdict: Verdict, notes: list[str], encoder: str, recipe: Recipe
+    folder: Path,
+    verdict: Verdict,
+    notes: list[str],
+    encoder: str,
+    recipe: Recipe,
+    preparation: Preparation,
 ) -> None:
     """Everything is written under other names first, so that a kill leaves no half report."""
     pictures = [_png(verdict, narrow=False), _png(verdict, narrow=True)]
@@ -48,7 +54,8 @@ def write_outputs(
         contents[f"{name}.csv"] = csv_text(table).encode("utf-8-sig")
     with contextlib.ExitStack() as stack:
         paths = {name: stack.enter_context(atomic_path(folder / name)) for name in OUTPUTS}
-        write_model(verdict.chosen.model, paths["model.keras"], verdict.task, verdict.chosen.method)
+        chosen = verdict.chosen
+        write_model(chosen.model, paths["model.keras"], verdict.task, chosen.method, preparation)
         for name, content in contents.items():
             paths[name].write_bytes(content)
 

@@ -13,10 +13,11 @@ from cmikeras._core.types import FilePath, Tensor
 def export(model: FilePath, out: FilePath, *, overwrite: bool = False) -> Path:
     """Write a TensorFlow SavedModel that takes raw inputs, and return its folder.
 
-    Its function `serve`, which is also its default signature, takes a dict with a float vector for
-    each column of a table; or `images`, as uint8 pixels of any one size; or else `x`. It returns
-    `<target>`, the classes, and `<target>_probabilities`, with a column for each class. The
-    signature spells a column's other characters than letters and digits as `_`.
+    Its function `serve`, which is also its default signature, takes a dict with a vector for each
+    column of a table; or `images`, as uint8 pixels of any one size; or else `x`. Numbers and
+    booleans are float32, with NaN for a gap. Categories, texts and ISO dates are strings, empty for
+    a gap. It returns `<target>`, the classes, and `<target>_probabilities`, with a column for each
+    class. The signature spells a column's other characters than letters and digits as `_`.
 
     Args:
         model: The model.keras that `compare` wrote, or its folder.
@@ -33,6 +34,8 @@ def export(model: FilePath, out: FilePath, *, overwrite: bool = False) -> Path:
         )
     import tensorflow as tf
 
+    from cmikeras._compare.serving_inputs import ServingInputs
+
     folder = Path(out).expanduser()
     taken = folder.is_file() or (folder.exists() and any(folder.iterdir()))
     if taken and not (overwrite and (folder / "saved_model.pb").exists()):
@@ -41,23 +44,32 @@ def export(model: FilePath, out: FilePath, *, overwrite: bool = False) -> Path:
             "be replaced with `overwrite=True` (--overwrite)."
         )
     network, card = read_model(model)
-    dtype, shape = network.inputs[0].dtype, card.input_shape
+    preprocessor, frozen = card.preparation.preprocessor, card.preparation.frozen
+    stages = [frozen.model, network] if frozen else [network]
+    dtype, shape = stages[0].inputs[0].dtype, card.input_shape
+    preprocess = ServingInputs(preprocessor) if preprocessor else None
     if card.columns:
         names = _identifiers(card.columns)
-        spec = {column: tf.TensorSpec([None], "float32", names[column]) for column in names}
+        columns = preprocessor.columns if preprocessor else []
+        types = {each.name: "string" for each in columns if each.kind not in ("number", "boolean")}
+        spec = {c: tf.TensorSpec([None], types.get(c, "float32"), names[c]) for c in names}
     elif card.from_image_files:
         spec = tf.TensorSpec([None, None, None, shape[2]], "uint8", "images")
     else:
         spec = tf.TensorSpec([None, *shape], dtype, "x")
 
     def serve(x: Tensor) -> dict[str, Tensor]:
-        if card.columns:
+        if preprocess:
+            x = preprocess(x)
+        elif card.columns:
             x = tf.stack([x[name] for name in card.columns], axis=1)
         elif card.from_image_files:  # The centre, as for image files.
             x = keras.ops.image.resize(
                 tf.cast(x, "float32"), shape[:2], antialias=True, crop_to_aspect_ratio=True
             )
-        logits, outputs = network(tf.cast(x, dtype), training=False), {}
+        logits, outputs = tf.cast(x, dtype), {}
+        for stage in stages:
+            logits = stage(logits, training=False)
         for name, classes in card.classes.items():
             values = tf.constant(classes, {int: "int64", float: "float64"}.get(type(classes[0])))
             outputs[name] = tf.gather(values, tf.argmax(logits[name], axis=1))
@@ -65,7 +77,8 @@ def export(model: FilePath, out: FilePath, *, overwrite: bool = False) -> Path:
         return outputs
 
     archive = keras.export.ExportArchive()
-    archive.track(network)
+    for part in [*stages, *(preprocess.resources if preprocess else ())]:
+        archive.track(part)
     archive.add_endpoint("serve", serve, input_signature=[spec])
     with atomic_path(folder.resolve()) as temporary:
         archive.write_out(str(temporary), verbose=False)

@@ -5,6 +5,7 @@ import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -15,13 +16,16 @@ from cmikeras._core.types import FilePath
 from cmikeras._inputs.archives import load_keras
 from cmikeras._inputs.convnet import convnet
 from cmikeras._inputs.limits import IMAGE_SIZES
-from cmikeras._inputs.mlp import mlp
+from cmikeras._inputs.mlp import HIDDEN, mlp
 from cmikeras._inputs.own_encoder import copy_encoder, encoder_key, new_layers
+from cmikeras._inputs.pretrained import PREFIX, Pretrained
 from cmikeras._inputs.rows import Subset, chunks
 from cmikeras._inputs.task import Task
 
 BUILT_IN = ("mlp", "convnet", "convnet-flip")
 _IMAGE_SIZE = 64
+
+Choice: TypeAlias = str | keras.Model | Pretrained | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,16 +39,20 @@ class Encoder:
     notes: tuple[str, ...] = ()
 
 
-def open_encoder(encoder: keras.Model | FilePath | None) -> str | keras.Model | None:
-    """Check the `encoder` argument, and load it if it names a file."""
+def open_encoder(encoder: keras.Model | FilePath | None) -> Choice:
+    """Check the `encoder` argument, and load it if it names a file or a pretrained model."""
     if encoder is None or (isinstance(encoder, str) and encoder in BUILT_IN):
         return encoder
     if isinstance(encoder, str | os.PathLike) and Path(encoder).suffix == ".keras":
         encoder = load_keras(encoder, "`encoder`")
+    elif isinstance(encoder, str | os.PathLike) and (
+        str(encoder).startswith(PREFIX) or Path(encoder).expanduser().is_dir()
+    ):
+        return Pretrained.find(str(encoder))
     if not isinstance(encoder, keras.Model):
         raise ValueError(
-            f"`encoder` must be one of {list(BUILT_IN)}, a Keras model or a .keras file. "
-            f"Received: {encoder!r}."
+            f"`encoder` must be one of {list(BUILT_IN)}, '{PREFIX}OWNER/NAME', the folder of such "
+            f"a model, a Keras model or a .keras file. Received: {encoder!r}."
         )
     if len(getattr(encoder, "inputs", None) or ()) != 1 or len(encoder.outputs) != 1:
         raise ValueError(
@@ -54,9 +62,10 @@ def open_encoder(encoder: keras.Model | FilePath | None) -> str | keras.Model | 
     return encoder
 
 
-def image_shape(encoder: str | keras.Model | None, size: int | None) -> tuple[int, ...]:
+def image_shape(encoder: Choice, size: int | None) -> tuple[int, ...]:
     """What image files are resized to. The user's encoder decides, where its input says."""
-    size = _IMAGE_SIZE if size is None else check_integer("image_size", size)
+    default = encoder.image_size if isinstance(encoder, Pretrained) else _IMAGE_SIZE
+    size = default if size is None else check_integer("image_size", size)
     shape = (size, size, 3)
     if isinstance(encoder, keras.Model) and len(own := encoder.inputs[0].shape[1:]) == 3:
         shape = (own[0] or size, own[1] or size, 1 if own[2] == 1 else 3)
@@ -81,7 +90,7 @@ def make_encoder(encoder: str | keras.Model | None, task: Task) -> Encoder:
         )
     train = task.rows(task.split["train"])[0]
     if len(shape) == 1:
-        return Encoder(name, name, _standardised_mlp(train))
+        return Encoder(name, name, _standardised(train))
     low, high = 0.0, 255.0
     if not task.is_image:
         ranges = np.array([(chunk.min(), chunk.max()) for chunk in chunks(train)], "float64")
@@ -96,28 +105,32 @@ def make_encoder(encoder: str | keras.Model | None, task: Task) -> Encoder:
     return Encoder(name, name, build, 2e-3)
 
 
-def _standardised_mlp(train: Subset) -> Callable[..., keras.Sequential]:
+def on_embeddings(task: Task) -> Encoder:
+    """What is trained on a pretrained model's vectors: one linear layer."""
+    return Encoder("linear", "linear", _standardised(task.rows(task.split["train"])[0], hidden=()))
+
+
+def _standardised(
+    train: Subset, hidden: tuple[int, ...] = HIDDEN
+) -> Callable[..., keras.Sequential]:
     scaler = StandardScaler()
     for chunk in chunks(train):
         scaler.partial_fit(chunk.astype("float64"))
-    shape = train.shape[1:]
     # Keras' `Normalization` puts a floor under the spread, which tiny units would fall below.
     scale, offset = (1 / scaler.scale_).tolist(), (-scaler.mean_ / scaler.scale_).tolist()
-
-    def build(latent: int, *, seed: int) -> keras.Sequential:
-        standardise = keras.layers.Rescaling(scale, offset, dtype="float32")
-        layers = mlp(shape, latent, seed=seed).layers
-        return keras.Sequential([keras.Input(shape), standardise, *layers], name="encoder")
-
-    return build
+    return functools.partial(mlp, train.shape[1:], hidden=hidden, scale=scale, offset=offset)
 
 
-def _own(model: keras.Model, shape: tuple[int, ...]) -> Encoder:
+def check_shape(model: keras.Model, shape: tuple[int, ...]) -> None:
     expected = tuple(model.inputs[0].shape[1:])
     if len(expected) != len(shape) or any(
         want not in (None, have) for want, have in zip(expected, shape, strict=True)
     ):
         raise ValueError(f"`encoder` takes rows of shape {expected}. Received: {shape}.")
+
+
+def _own(model: keras.Model, shape: tuple[int, ...]) -> Encoder:
+    check_shape(model, shape)
 
     def build(latent: int, *, seed: int) -> keras.Sequential:
         # A last trainable layer lets the penalties act on a frozen encoder of any width.

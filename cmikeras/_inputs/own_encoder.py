@@ -1,6 +1,7 @@
 """Copies of a user's encoder, which keep what it has learned and draw anew what it has not."""
 
 import copy
+import functools
 import re
 from collections.abc import Iterator
 
@@ -31,6 +32,32 @@ def copy_encoder(model: keras.Model, seed: int) -> keras.Model:
                 if original in new and weight.trainable:
                     weight.assign(_draw(copied, weight, int(random.integers(2**30))))
     return twin
+
+
+def split_frozen(model: keras.Model) -> tuple[keras.Model, keras.Model | None] | None:
+    """The frozen start of a model, and the rest if that trains. None if it has no such start."""
+    stack = [layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer)]
+    cut = next((i for i, layer in enumerate(stack) if layer.trainable_weights), len(stack))
+    if not any(
+        layer.weights and not layer.trainable for top in stack[:cut] for layer in _walk(top)
+    ):
+        return None
+    if cut == len(stack):
+        return keras.Model(model.inputs[0], model.outputs[0], name="frozen"), None
+    while isinstance(stack[cut - 1], keras.layers.Dropout):
+        cut -= 1
+    if isinstance(model, keras.Sequential):
+        start = keras.Input(model.inputs[0].shape[1:], dtype=model.inputs[0].dtype)
+        middle = functools.reduce(lambda x, layer: layer(x), stack[:cut], start)
+        rest = keras.Sequential([keras.Input(middle.shape[1:], dtype=middle.dtype), *stack[cut:]])
+        return keras.Model(start, middle, name="frozen"), rest
+    try:
+        middle = stack[cut].input
+        rest = keras.Model(middle, model.outputs[0])
+        frozen = keras.Model(model.inputs[0], middle, name="frozen")
+    except ValueError:  # A connection passes the cut.
+        return None
+    return None if frozen.trainable_weights or len(frozen.outputs) > 1 else (frozen, rest)
 
 
 def new_layers(model: keras.Model) -> list[keras.Layer]:
