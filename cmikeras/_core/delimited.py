@@ -1,43 +1,163 @@
-"""The one parser of delimited text: bytes in, rows of cells out."""
+"""The one parser of delimited text, and the table among the rows of a file or a worksheet."""
 
 import csv
+import dataclasses
 import io
 import itertools
 import re
+import statistics
 import unicodedata
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-import charset_normalizer
+import ftfy
 
 SAMPLE_ROWS = 200
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_SEPARATORS = "\t;,|"  # In order of preference: a file with the first two may hold decimal commas.
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 
 Row = tuple[int, list[str]]  # The line number and the cells.
 
 
-def decode(content: bytes) -> str | None:
-    """The text, if it is UTF-8, UTF-16 or Windows-1252."""
-    text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    return None if text is None else unicodedata.normalize("NFC", str(text)).replace("\0", "")
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    names: list[str]  # Empty where a column has none.
+    line: int  # Of the header, or 0 without one.
+    rows: Iterator[Row]
+    separator: str
+    notes: list[str]  # Whole once the rows have been read.
 
 
-def find_separator(text: str, candidates: str) -> str:
-    """The first candidate that cuts the most lines. A comma between digits counts half."""
-    lines = itertools.islice(io.StringIO(text[:5_000_000], newline=""), SAMPLE_ROWS)
-    unquoted = [re.sub(r'"[^"]*"', "", line) for line in lines]
-    both = unquoted + [re.sub(r"(?<=\d),(?=\d)", "", line) for line in unquoted]
-    return max(candidates, key=lambda separator: sum(separator in line for line in both))
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
 
 
-def split_rows(text: str, separator: str, origin: str) -> Iterator[Row]:
-    """The rows that hold anything, with their cells stripped. A space stands for any blanks."""
-    lines: Iterator[str] = io.StringIO(text, newline="")
-    if separator == " ":
-        lines = (" ".join(line.split()) for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def is_image(text: str) -> bool:
+    return text.lower().endswith(IMAGE_SUFFIXES)
+
+
+def read_delimited(content: bytes, origin: str, *, ragged: bool = True) -> Sheet:
+    """`origin` names the file in messages. If `ragged`, a row may lack its last cells."""
+    file = io.TextIOWrapper(io.BytesIO(content), ftfy.guess_bytes(content)[1], newline="")
+    lines = (unicodedata.normalize("NFC", line.replace("\0", "").lstrip("\ufeff")) for line in file)
+    head = list(itertools.islice(lines, SAMPLE_ROWS))
+    separator, notes = _separator("".join(head)), list[str]()
+    rows = _split(itertools.chain(head, lines), separator, origin, notes)
+    return find_table(rows, separator, origin, notes, ragged=ragged and separator != " ")
+
+
+def _separator(text: str) -> str:
+    """The one that cuts the most lines, where a comma between digits counts half; else blanks."""
+    lines = [line for line in re.sub(r'"[^"]*"', "x", text).splitlines() if line.strip()] or [""]
+    both = lines + [re.sub(r"(?<=\d),(?=\d)", "", line) for line in lines]
+    best = max(_SEPARATORS, key=lambda separator: sum(separator in line for line in both))
+    if 2 * sum(best in line for line in lines) > len(lines):
+        return best
+    words = [line.split() or [""] for line in lines]
+    if len(words[0]) == 1 and not _is_value(words[0][0]) and not is_image(words[-1][0]):
+        return ","  # One name heads one column, whatever its cells hold.
+    width, count = Counter(map(len, words)).most_common(1)[0]
+    return " " if width > 1 and count > max(1, len(lines) / 2) else best
+
+
+def _split(lines: Iterable[str], separator: str, origin: str, notes: list[str]) -> Iterator[Row]:
+    record: list[str] = []
+
+    def feed() -> Iterator[str]:
+        for line in itertools.chain(lines, ["\n"]):  # An open quote then always spans lines.
+            record.append(" ".join(line.split()) if separator == " " else line)
+            yield record[-1]
+
+    line, spanning = 1, False
     try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
+        for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True):
+            if len(record) > 1:  # A stray quote does no harm unless it swallows other rows.
+                list(csv.reader(record, delimiter=separator, skipinitialspace=True, strict=True))
+                if not spanning:
+                    notes.append(f"Quoted cells span lines in {origin}, first from line {line}.")
+                spanning = True
+            yield line, cells
+            line += len(record)
+            record.clear()
     except csv.Error as error:
-        raise ValueError(f"{origin} is not a readable table: {error}. Check its quotes.") from error
+        raise ValueError(
+            f"{origin}, line {line} has a quote that is never closed, or too long a cell "
+            f"({error}). Close or remove the quote, or shorten the cell."
+        ) from error
+
+
+def find_table(
+    rows: Iterable[Row], separator: str, origin: str, notes: list[str], *, ragged: bool = True
+) -> Sheet:
+    """The header, below any title, and the rows that hold anything, stripped and equally wide."""
+    filled = ((line, [*map(str.strip, cells)]) for line, cells in rows if "".join(cells).strip())
+    head = list(itertools.islice(filled, SAMPLE_ROWS))
+    if len(head) < 2:
+        raise ValueError(f"{origin} must hold a header and rows of data. It has no rows of data.")
+    start, line, names = _header(head, separator)
+    if (above := start - bool(line)) and not head[0][1][0].isdigit():  # Not just a count of rows.
+        notes.append(f"What stands above line {head[above][0]} of {origin} was read as a title.")
+    if start == len(head):
+        raise ValueError(f"{origin} has no rows of data below its header on line {line}.")
+    again = [
+        name
+        for at, name in enumerate(names)
+        if any([name] == c[at : at + 1] for _, c in head[start:])
+    ]
+    words = [name for name in again if name and not is_number(name)]
+    if words and (again == names or any(map(is_number, names))):
+        raise ValueError(
+            f"{origin}, line {line} was read as the header, but its {words[0]!r} is also a value "
+            "below. The table needs one header that names every column."
+        )
+
+    def fitted(width: int) -> Iterator[Row]:
+        padded = False
+        for number, cells in itertools.chain(head[start:], filled):
+            if any(cells[width:]) or (len(cells) < width and not ragged):
+                raise ValueError(
+                    f"{origin}, line {number} has {len(cells)} values, but line "
+                    f"{line or head[start][0]} gives {width} columns. Name every column, write "
+                    f"NA for gaps, and quote values that hold {separator!r}."
+                )
+            if len(cells) < width and separator and not padded:
+                notes.append(f"Short rows of {origin} end in gaps, first on line {number}.")
+                padded = True
+            yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
+
+    return Sheet(names, line, fitted(len(names)), separator, notes)
+
+
+def _header(head: list[Row], separator: str) -> tuple[int, int, list[str]]:
+    """Where in `head` the data start, the header's line, and the names."""
+    rows = [cells[: max(at for at, cell in enumerate(cells) if cell) + 1] for _, cells in head]
+    width = statistics.mode(map(len, reversed(rows)))
+    if separator == " ":  # NumPy writes a header as a comment, and a title has any number of words.
+        rows = [row[1:] * (len(row) == width + 1) if row[0] == "#" else row for row in rows]
+        rows = [row * (len(row) <= width) for row in rows]
+    # The header is the first row that names the most columns in use. The first may lack a name.
+    filled = [{at for at, cell in enumerate(row) if cell} for row in rows]
+    uses = Counter(itertools.chain(*filled))
+    in_use = {at for at, count in uses.items() if count > max(1, len(rows) // 10)}
+    covered = [len((row | {0}) & in_use) + (len(row) > 1) - (not row) for row in filled]
+    at = covered.index(max(covered))
+    if any(map(is_image, itertools.chain(*rows[at + 2 : at + 3]))) and len(rows[at]) == 2:
+        at += not any(map(is_image, rows[at] + rows[at + 1]))  # A title with one comma came first.
+    names, named = rows[at], [name for name in rows[at] if name]
+    if named == list(map(str, range(len(named)))):  # As pandas numbers them.
+        return at + 1, head[at][0], names
+    above = rows[at - 1] if at else []
+    if any(map(_is_value, names)) and above and not any(map(_is_value, above)):
+        ids = [row[0] for row in rows[at:] if row and (row[0].isdigit() or not is_number(row[0]))]
+        if separator in (" ", "\t") and len(above) == width - 1 and len(set(ids)) > len(ids) / 2:
+            return at, head[at - 1][0], ["", *above]  # As R and CelebA head the rows' names.
+        if len(above) > 1 and separator != " ":
+            return at, head[at - 1][0], above  # Narrower than its data, which is refused.
+    if any(map(is_image, names)) or (names[0] and all(map(is_number, set(named) - {"nan", "NA"}))):
+        return at, 0, [f"column {number + 1}" for number in range(max(width, len(names)))]
+    return at + 1, head[at][0], names
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or is_image(cell)

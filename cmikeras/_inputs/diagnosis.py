@@ -18,6 +18,7 @@ Classes = Mapping[str, Sequence[str]]
 _SMALL_GROUP = 30
 _FEW_SUBJECTS = 20
 _NAMED = 5
+_COLUMNS = 12
 
 
 def group_names(classes: Classes) -> list[str]:
@@ -92,6 +93,24 @@ def diagnose(task: Task) -> list[str]:
                 f"The validation or test rows come from only {fewest} subjects, so the intervals "
                 "may be too narrow for new ones."
             )
+    return notes
+
+
+def use_notes(uses: Mapping[str, str]) -> list[str]:
+    """What became of the columns that the call does not name."""
+    by_use: dict[str, list[str]] = {}
+    for name, use in uses.items():
+        by_use.setdefault(use, []).append(repr(name))
+    notes = []
+    for role, opening in (("feature: ", "Features"), ("left out: ", "Columns left out")):
+        parts = [
+            f"{', '.join(names[:_COLUMNS])}"
+            + (f" and {len(names) - _COLUMNS:,} more" if len(names) > _COLUMNS else "")
+            + f" ({use.removeprefix(role)})"
+            for use, names in by_use.items()
+            if use.startswith(role)
+        ]
+        notes += [f"{opening}: {'; '.join(parts)}."] if parts else []
     return notes
 
 

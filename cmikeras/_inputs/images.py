@@ -1,9 +1,11 @@
 """Image files, found as a label file names them and decoded once to disk."""
 
-import functools
+import contextlib
+import math
 import os
+import posixpath
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
@@ -11,32 +13,53 @@ import numpy as np
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
+from cmikeras._core.delimited import IMAGE_SUFFIXES
+from cmikeras._inputs.cells import cell_text
 from cmikeras._inputs.limits import MAX_IMAGE_PIXELS
 from cmikeras._inputs.rows import DiskRows
-from cmikeras._inputs.tables import Table
+from cmikeras._inputs.tables import Table, image_columns
 
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")
 _FILE_COLUMNS = ("file", "filename", "file_name", "file name", "path", "filepath", "image", "img")
+_UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 _LISTED = 100
 _AT_ONCE = 256
 
 
-def file_column(table: Table) -> str:
-    """The column of image names: the one whose values look like them, else one named so."""
-    sample = table.frame.head(100).astype(str)
-    found = [
-        name
-        for name in sample
-        if sample[name].str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5
-    ]
-    column = found[0] if len(found) == 1 else table.find(*_FILE_COLUMNS, "image_id", "id")
-    if column is None:
+def find_images(folder: Path, table: Table, ignored: Collection[str]) -> tuple[str, dict[str, int]]:
+    """The column that names most of the folder's images, and the row of each file to read."""
+    named = table.find(*_FILE_COLUMNS, "image_id", "id")
+    columns = [name for name in image_columns(table) if name not in ignored] or (
+        [named] if named else []
+    )
+    listed = list_images(folder)
+    located = {name: _locate(folder, listed, table, name) for name in columns}
+    found = {name: len(set(paths) - {None}) for name, paths in located.items()}
+    best = [name for name in columns if found[name] == max(found.values())]
+    if not best or (named not in best and any(located[n] != located[best[0]] for n in best)):
         raise ValueError(
             f"{table.source} must have one column of image names. Call it 'file'. "
-            f"Received: {list(table.frame.columns)[:50]}."
+            f"Received: {best or list(table.frame.columns)[:50]}."
         )
-    return column
+    column = named if named in best else best[0]
+    if not found[column]:
+        raise FileNotFoundError(
+            f"No image in column {column!r} of {table.source} is in {folder}. It names "
+            f"{table[column].iloc[0]!r}, and the folder holds {listed[:3] or 'no images'}."
+        )
+    # A few absent files are a fault, which reading them reports. Many are a part of a data set.
+    paths, rows = located[column], dict[str, int]()
+    strict = paths.count(None) <= min(_LISTED, len(paths) / 50)
+    for row, path in enumerate(paths):
+        if strict and not path and (name := cell_text(table[column].iloc[row])):
+            path = str(folder / name)
+        if path and (earlier := rows.setdefault(path, row)) != row:
+            raise ValueError(
+                f"{table.place(row)} names {table[column].iloc[row]!r} again, after "
+                f"{table.frame.index[earlier]}. List each image once, or it could be both "
+                "trained and tested on."
+            )
+    return column, rows
 
 
 def list_images(folder: Path) -> list[str]:
@@ -53,41 +76,42 @@ def list_images(folder: Path) -> list[str]:
     return sorted(names)
 
 
-def locate_images(folder: Path, table: Table, column: str) -> list[str]:
-    """A path for each row. One that is not found is reported when the images are read."""
-
+def _locate(folder: Path, listed: list[str], table: Table, column: str) -> list[str | None]:
     def loose(name: str) -> str:
         return unicodedata.normalize("NFC", name).casefold()
 
-    @functools.cache
-    def index() -> dict[str, list[str]]:
-        files: dict[str, list[str]] = {}
-        for name in list_images(folder):
-            for spelling in (name, name.rpartition(".")[0]):
-                files.setdefault(loose(spelling), []).append(name)
-        return files
-
-    def locate(cell: str) -> Path:
-        name = str(PurePosixPath(cell.replace("\\", "/")))
-        if (folder / name).is_file():
-            return folder / name
+    def locate(name: str) -> str | None:
+        if name in exact or os.path.isfile(os.path.join(folder, name)):  # noqa: PTH113, PTH118
+            return str(folder / name)
         # The name may start above the folder, as in C:\data\photos\a.png.
-        inside = f"/{loose(name)}".partition(f"/{loose(folder.resolve().name)}/")[2]
-        matches = index().get(loose(name)) or index().get(inside) or [name]
-        if len(matches) > 1:
-            raise ValueError(f"{cell!r} in {table.source} could be any of {matches}. Spell it out.")
-        return folder / matches[0]
+        matches = files.get(loose(name)) or files.get(f"/{loose(name)}".partition(above)[2])
+        if matches and len(matches) > 1:
+            raise ValueError(f"{name!r} in {table.source} could be any of {matches}. Spell it out.")
+        return str(folder / matches[0]) if matches else None
 
-    lines: dict[str, int] = {}
-    for line, cell in table.frame[column].items():
-        if not str(cell):
-            raise ValueError(f"{table.place(line)} has no image name in column {column!r}.")
-        if (earlier := lines.setdefault(str(locate(str(cell))), line)) != line:
-            raise ValueError(
-                f"{table.place(line)} names {cell!r} again, after {earlier}. List each image "
-                "once, or it could be both trained and tested on."
-            )
-    return list(lines)
+    names = [
+        posixpath.normpath(cell_text(cell).replace("\\", "/")) for cell in table[column].tolist()
+    ]
+    exact, above = set(listed), f"/{loose(folder.resolve().name)}/"
+    for shorten in (str, posixpath.basename):  # Or all the images lie in folders further down.
+        files: dict[str, list[str]] = {}
+        for name in listed:
+            for spelling in (name, name.rpartition(".")[0]):
+                files.setdefault(loose(shorten(spelling)), []).append(name)
+        if any(paths := [*map(locate, names)]):
+            break
+    return paths
+
+
+def white_level(paths: Sequence[str]) -> float | None:
+    """The power of two that the pixels of more than 8 bits reach up to, if there are such."""
+    top = 0.0
+    for path in (path for path in paths if path.lower().endswith((".png", ".tif", ".tiff"))):
+        # What cannot be read is reported when it is decoded.
+        with contextlib.suppress(*_UNREADABLE), _open(path) as image:
+            if image.mode[0] in "IF":
+                top = max(top, float(np.nan_to_num(np.asarray(image), posinf=0).max()))
+    return 2.0 ** math.ceil(math.log2(top)) if top else None
 
 
 def read_images(
@@ -97,12 +121,12 @@ def read_images(
 
     def attempt(path: str) -> np.ndarray | str:
         try:
-            return _decode(path, shape)
+            return _decode(path, shape, pixel_max)
         except FileNotFoundError:
             return f"{path}: missing"
         except Image.UnidentifiedImageError:
             return f"{path}: not a {', '.join(_FORMATS)} image"
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except _UNREADABLE as error:
             return f"{path}: {error}"
 
     rows, problems = DiskRows(shape), []
@@ -124,17 +148,37 @@ def read_images(
     return rows
 
 
-def _decode(path: str, shape: tuple[int, ...]) -> np.ndarray:
+def _open(path: str) -> Image.Image:
+    image = Image.open(path, formats=_FORMATS)
+    if image.width * image.height > MAX_IMAGE_PIXELS:
+        image.close()
+        raise ValueError(
+            f"{image.width}x{image.height} is over the limit of {MAX_IMAGE_PIXELS:,} pixels"
+        )
+    return image
+
+
+def _to_8_bits(image: Image.Image, white: float | None) -> Image.Image:
+    """Pillow's own conversion would clip these pixels. Some overshoot is normal in new images."""
+    pixels = np.asarray(image)
+    white = white or (2**16 if pixels.dtype.itemsize == 2 else 2**8)
+    low, high = pixels.min(), pixels.max()
+    black = pixels.dtype.kind == "f" and 0 < high <= 1 and white >= 2**8
+    if black or not -white / 16 <= low <= high <= 1.5 * white:
+        raise ValueError(
+            f"its {pixels.dtype.name} pixels run from {low:g} to {high:g}, but the scale is 0 to "
+            f"{white:g}. Save all images on one scale that starts at 0"
+        )
+    return Image.fromarray((pixels * np.float32(256 / white)).clip(0, 255).astype("uint8"))
+
+
+def _decode(path: str, shape: tuple[int, ...], white: float | None) -> np.ndarray:
     height, width, channels = shape
-    with Image.open(path, formats=_FORMATS) as opened:
-        if opened.width * opened.height > MAX_IMAGE_PIXELS:
-            raise ValueError(
-                f"{opened.width}x{opened.height} is over the limit of {MAX_IMAGE_PIXELS:,} pixels"
-            )
+    with _open(path) as opened:
         opened.draft(None, (2 * max(shape), 2 * max(shape)))  # A JPEG decodes faster when small.
         image = ImageOps.exif_transpose(opened)
-    if image.mode.startswith("I;16"):  # Pillow's own conversion clips these to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype("uint8"))
+    if image.mode[0] in "IF":
+        image = _to_8_bits(image, white)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")

@@ -3,19 +3,18 @@
 import dataclasses
 import math
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping
 
 import numpy as np
-import pandas as pd
 
 from cmikeras._core.attributes import Labels, check_labels
+from cmikeras._core.delimited import is_number
 from cmikeras._inputs import limits
-from cmikeras._inputs.features import has_decimal_commas
-from cmikeras._inputs.tables import Table, fold, is_number
+from cmikeras._inputs.cells import TRUTH, cell_text, class_key, fold, spellings
+from cmikeras._inputs.columns import describe, read_column
+from cmikeras._inputs.tables import Table
 
-_MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "?", "-"})
-_TRUTH = {"no": "0", "n": "0", "false": "0", "yes": "1", "y": "1", "true": "1"}
+_VERBATIM = "name the column in `verbatim` (--verbatim)."
 _CHOOSE = "Name the label columns with `target` and `nuisance` (--target, --nuisance)."
 _RANGES, _MOST_UNCUT = 4, 10  # A nuisance with more different numbers is cut into so many ranges.
 
@@ -32,11 +31,15 @@ class Encoded:
     notes: list[str]
 
 
-def encode_labels(columns: Mapping[str, Table], nuisances: Collection[str]) -> Encoded:
+def encode_labels(
+    columns: Mapping[str, Table], nuisances: Collection[str], verbatim: Collection[str]
+) -> Encoded:
     """Encode the named column of each table, or say why they cannot be compared on."""
     encoded = Encoded({}, {}, {}, [])
     for name, table in columns.items():
-        codes, classes = _encode(table, name, name in nuisances, encoded.notes)
+        cut = name in nuisances and name not in verbatim and _cut(table, name, encoded.notes)
+        codes, classes = cut or _encode(table, name, name in verbatim, encoded.notes)
+        _check_classes(codes, classes, table, name)
         encoded.labels[name], encoded.classes[name] = codes, classes
         if name not in nuisances:
             encoded.values[name] = _own_values(table, name, classes)
@@ -49,74 +52,70 @@ def encode_labels(columns: Mapping[str, Table], nuisances: Collection[str]) -> E
     return encoded
 
 
-def as_text(column: pd.Series) -> pd.Series:
-    """What the cells of an array would look like in a file."""
-    codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    texts = np.array([_cell_text(value) for value in distinct], object)
-    return pd.Series(texts[codes], column.index, object)
-
-
-def _cell_text(value: object) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace").strip()
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return "" if pd.isna(value) else str(value).strip()
-
-
-def class_key(text: str) -> str:
-    """Equal for all spellings of a class, and empty for a missing label."""
-    key = fold(text)
-    if not is_number(key):
-        return "" if key in _MISSING else key
-    key = key.replace(",", ".")
-    # Only whole numbers are merged: as codes, 1.1 and 1.10 can differ.
-    return str(int(float(key))) if abs(float(key)) < 2**53 and float(key).is_integer() else key
-
-
 def _encode(
-    table: Table, name: str, may_cut: bool, notes: list[str]
+    table: Table, name: str, verbatim: bool, notes: list[str]
 ) -> tuple[np.ndarray, list[str]]:
-    cells = as_text(table.frame[name])
-    spellings = Counter(cells.tolist())
-    keys = _merge_synonyms({text: class_key(text) for text in spellings})
-    if _minus_one_is_missing(set(keys.values()) - {""}, table, name, notes):
-        keys = {text: "" if key == "-1" else key for text, key in keys.items()}
-    shown: dict[str, str] = {}
-    for text, _ in spellings.most_common():
-        if keys[text]:
-            shown.setdefault(keys[text], text)
-    numeric = all(map(is_number, shown))
-    order = sorted(shown, key=float) if numeric else sorted(shown)
+    cells, texts = spellings(table[name])
+    counts = dict(zip(texts, np.bincount(cells).tolist(), strict=True))
+    keys = {text: text if verbatim else class_key(text) for text in texts}
+    if not verbatim:
+        keys = _merge_synonyms(keys)
+        if gaps := {text: counts[text] for text in texts if text and not keys[text]}:
+            found = ", ".join(f"{text!r} in {count:,} rows" for text, count in gaps.items())
+            notes.append(
+                f"In {name!r}, {found} was read as a missing label. If it is a class, {_VERBATIM}"
+            )
+        if _minus_one_is_missing(set(keys.values()) - {""}, table, name, notes):
+            keys = {text: "" if key == "-1" else key for text, key in keys.items()}
+    spelled: dict[str, list[str]] = {}  # The commonest first.
+    for text in sorted(filter(keys.get, texts), key=lambda text: -counts[text]):
+        spelled.setdefault(keys[text], []).append(text)
+    numeric = all(map(is_number, spelled))
+    order = sorted(spelled, key=lambda key: (numeric and float(key.replace(",", ".")), key))
     position = {key: index for index, key in enumerate(order)}
-    codes = cells.map({text: position.get(key, -1) for text, key in keys.items()})
-    classes = [shown[key] for key in order]
-    if may_cut and numeric and len(classes) > _MOST_UNCUT:
-        if table.separator:  # Refuses marks that could stand for thousands.
-            has_decimal_commas(table, cells[codes >= 0].to_frame())
-        codes, classes = _cut(codes, classes)
-        notes.append(f"The nuisance {name!r} was cut into ranges: {'; '.join(classes)}.")
-    _check_classes(codes, classes, numeric, table, name)
-    return codes.to_numpy("int32"), classes
+    classes = [spelled[key][0] for key in order]
+    if merged := [each for each in spelled.values() if len(each) > 1]:
+        found = "; ".join(" and ".join(map(repr, each)) for each in merged)
+        notes.append(
+            f"In {name!r}, these were read as one class: {found}. To keep them apart, {_VERBATIM}"
+        )
+    letters: dict[str, str] = {}
+    for text in () if numeric else classes:
+        if (twin := letters.setdefault(re.sub(r"""[-\s_.,;:!'"]""", "", fold(text)), text)) != text:
+            notes.append(
+                f"The classes {twin!r} and {text!r} of {name!r} differ only in case, spaces or "
+                "punctuation, and were kept apart. If they are one class, spell them alike."
+            )
+    return np.array([position.get(keys[text], -1) for text in texts], "int32")[cells], classes
 
 
-def _cut(codes: pd.Series, numbers: list[str]) -> tuple[pd.Series, list[str]]:
-    """Merge the sorted `numbers` into ranges of about equally many rows."""
-    quantiles = np.quantile(codes[codes >= 0], np.arange(1, _RANGES) / _RANGES, method="lower")
-    last = len(numbers) - 1
-    tops = sorted({min(int(top), last - 1) for top in quantiles} | {last})
+def _cut(table: Table, name: str, notes: list[str]) -> tuple[np.ndarray, list[str]] | None:
+    """Ranges of about equally many rows, if the column holds many different numbers."""
+    if (column := describe(table, name)).kind != "number" or table[name].nunique() <= _MOST_UNCUT:
+        return None
+    values = read_column(table, column)[0]
+    if values.min() == -1 and not (values % 1).any():
+        notes.append(f"In {name!r}, -1 was read as a missing label.")
+        values = values.mask(values == -1)
+    numbers, rows = np.unique(values, return_index=True)
+    if (last := np.isfinite(numbers).sum() - 1) < _MOST_UNCUT:
+        return None
+    quantiles = np.nanquantile(values, np.arange(1, _RANGES) / _RANGES, method="lower")
+    tops = np.unique([*np.searchsorted(numbers, quantiles).clip(max=last - 1), last])
     names = [
-        numbers[top] if below + 1 == top else f"{numbers[below + 1]} to {numbers[top]}"
+        " to ".join(map(cell_text, table[name].iloc[rows[sorted({below + 1, top})]]))
         for below, top in zip([-1, *tops], tops, strict=False)
     ]
-    return codes.where(codes < 0, np.searchsorted(tops, codes)), names
+    notes.append(f"The nuisance {name!r} was cut into ranges: {'; '.join(names)}.")
+    return np.where(values.isna(), -1, np.searchsorted(numbers[tops], values)).astype(
+        "int32"
+    ), names
 
 
 def _own_values(table: Table, name: str, classes: list[str]) -> list[ClassValue]:
     """The classes as the column holds them. A file's are typed where that loses nothing."""
     if table.separator is None:
-        cells = table.frame[name].drop_duplicates()
-        held = dict(zip(as_text(cells), cells.tolist(), strict=True))
+        held = {cell_text(cell): cell for cell in table[name].drop_duplicates().array}
         values = [np.asarray(held[text]).item() for text in classes]
         if len({type(value) for value in values}) == 1 and isinstance(values[0], ClassValue):
             return values
@@ -131,7 +130,7 @@ def _own_values(table: Table, name: str, classes: list[str]) -> list[ClassValue]
 
 def _merge_synonyms(keys: dict[str, str]) -> dict[str, str]:
     """Read yes, true and 1 as one class, and "none" as missing, where no other word occurs."""
-    merged = {text: _TRUTH.get(key, key) for text, key in keys.items()}
+    merged = {text: TRUTH.get(key, key) for text, key in keys.items()}
     rest = set(merged.values()) - {"", "none"}
     if rest in ({"0", "1"}, {"-1", "1"}):
         return {text: "" if key == "none" else key for text, key in merged.items()}
@@ -149,23 +148,22 @@ def _minus_one_is_missing(found: set[str], table: Table, name: str, notes: list[
     if found <= {"-1", "0", "1"}:
         raise ValueError(
             f"Column {name!r} of {table.source} holds -1 beside 0, so -1 could be a class or a "
-            "missing label. Write NA for missing labels, or name the classes with words."
+            "missing label. Write NA for missing labels, or, if it is a class, " + _VERBATIM
         )
     notes.append(f"In {name!r}, -1 was read as a missing label.")
     return True
 
 
-def _check_classes(
-    codes: pd.Series, classes: list[str], numeric: bool, table: Table, name: str
-) -> None:
-    counts = np.bincount(codes[codes >= 0].to_numpy("int64"), minlength=len(classes))
+def _check_classes(codes: np.ndarray, classes: list[str], table: Table, name: str) -> None:
+    counts = np.bincount(codes[codes >= 0], minlength=len(classes))
     column = f"Column {name!r} of {table.source}"
     if len(classes) < 2:
         raise ValueError(f"{column} must hold at least two classes. Received: {classes}. {_CHOOSE}")
     mostly_unique = len(classes) > max(10, counts.sum() / 2)
     if mostly_unique or len(classes) > limits.MAX_CLASSES:
         described = f"{len(classes):,} different values in {counts.sum():,} rows"
-        if numeric and any("." in class_key(text) for text in classes):
+        keys = [class_key(text) for text in classes]
+        if all(map(is_number, keys)) and "." in "".join(keys):
             raise ValueError(
                 f"{column} looks like a measurement: it has {described}. Groups need classes, so "
                 "cut it into a few ranges (a `nuisance` is cut for you), or train a "
@@ -183,7 +181,7 @@ def _check_classes(
     if counts.min() < limits.MIN_CLASS_ROWS:
         rare = int(counts.argmin())
         raise ValueError(
-            f"{table.place((codes == rare).idxmax())}: the class {classes[rare]!r} of {name!r} has "
+            f"{table.place((codes == rare).argmax())}: the class {classes[rare]!r} of {name!r} has "
             f"{counts[rare]} of the {limits.MIN_CLASS_ROWS} rows that a class needs. Correct it if "
             f"it is a typing error, or merge or blank it. The classes are {classes}."
         )

@@ -1,4 +1,4 @@
-"""The sizes beyond which `compare` refuses. docs/compare.md lists them."""
+"""The sizes beyond which `compare` refuses. docs/files.md lists them."""
 
 MAX_ATTRIBUTES = 6
 MAX_CLASSES = 50
@@ -9,4 +9,24 @@ MIN_COMPLETE_ROWS = 20  # Fewer rows with every label can be neither balanced no
 IMAGE_SIZES = (8, 512)
 MAX_IMAGE_PIXELS = 64_000_000
 MAX_VALUES_PER_ROW = 512 * 512 * 3
-MAX_TABLE_BYTES = 200_000_000
+MAX_ARCHIVE_BYTES = 16_000_000_000
+MAX_TABLE_BYTES = 500_000_000
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 100_000
+MAX_CELLS = 250_000_000
+MAX_CATEGORIES = 10_000
+MAX_TEXT_CHARACTERS = 100_000
+
+
+def check_table(source: str, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+    for what, count, limit in (
+        ("bytes, once unpacked", size, MAX_TABLE_BYTES),
+        ("rows", rows, MAX_ROWS),
+        ("columns", columns, MAX_COLUMNS),
+        ("cells", rows * columns, MAX_CELLS),
+    ):
+        if count > limit:
+            raise ValueError(
+                f"{source} is over the limit for a table, {limit:,} {what}. Received: at least "
+                f"{count:,}. Save the features as .npy, or use a part of the table."
+            )

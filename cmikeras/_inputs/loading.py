@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,14 +11,15 @@ import pandas as pd
 
 from cmikeras._core.files import existing_path
 from cmikeras._core.roles import Names, as_names, check_roles
-from cmikeras._core.runs import fingerprint
+from cmikeras._core.runs import fingerprint, run_key
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._inputs import features, images, splits, tables
-from cmikeras._inputs.columns import Column, describe, read_columns
-from cmikeras._inputs.diagnosis import diagnose
+from cmikeras._inputs.cells import fold
+from cmikeras._inputs.diagnosis import diagnose, use_notes
 from cmikeras._inputs.labels import encode_labels
 from cmikeras._inputs.limits import MAX_ATTRIBUTES
-from cmikeras._inputs.rows import check_inputs
+from cmikeras._inputs.matching import check_rows, match_rows
+from cmikeras._inputs.rows import Subset, check_inputs
 from cmikeras._inputs.tables import Table
 from cmikeras._inputs.task import Task
 
@@ -35,7 +36,7 @@ def load_task(
     nuisance: Names = None,
     attributes: Names = None,
     subject: str | None = None,
-    split: ArrayLike | str | None = None,
+    split: ArrayLike | FilePath | None = None,
     ignore: Names = None,
     text: Names = None,
     verbatim: Names = None,
@@ -50,15 +51,33 @@ def load_task(
         )
     inputs, own = open_inputs(data)
     source = str(data) if isinstance(data, str | os.PathLike) else "`data`"
+    if text is not None and (target is None or inputs is not None):
+        raise ValueError(
+            f"`text` (--text) needs a table as `data`, and a `target` (--target). Received: "
+            f"{source} and the target {target!r}."
+        )
     table = _label_table(labels, own, inputs, source)
-    if not isinstance(inputs, Path):
-        _check_rows(table, own.frame if inputs is None and own else inputs, source)
-    holders = [table] if own is None else [table, own]
-    ignored = _find(holders[::-1], "ignore", ignore)
-    file_column = images.file_column(table) if isinstance(inputs, Path) else None
-    given, split_column = _given_split(split, table)
+    if not (isinstance(inputs, Path) or own) and inputs.shape:
+        check_rows(table, inputs.shape[0], source)
+    holders = [table] if own is None or own is table else [table, own]
+    split_table = _split_table(split, holders[-1])
+    holders += filter(None, [split_table])
+    notes = [note for holder in holders for note in holder.notes]
+    uses = dict.fromkeys(_find(holders, "ignore", ignore), "left out: named in `ignore`")
+
+    # From here on, the same row of every table and of the inputs is the same thing.
+    main = int(own is not None and table is not own)
+    rows, paths = np.arange(len(holders[main].frame)), []
+    if isinstance(inputs, Path):
+        rows, paths = _rows_with_images(inputs, table, uses, notes)
+    holders, kept = match_rows(holders, main, rows, uses, notes)
+    paths = [paths[at] for at in np.searchsorted(rows, kept)] if paths else []
+    if inputs is not None and not paths and len(kept) < len(rows):
+        inputs = Subset(inputs, kept)
+    table, own = holders[0], own and holders[main]
+    given = _given_split(split, holders, uses, split_table is not None)
     subject_column = _find(holders, "subject", subject)
-    reserved = [*filter(None, (file_column, split_column)), *ignored, *subject_column]
+    uses |= dict.fromkeys(subject_column, "subject")
 
     nuisances = _find(holders, "nuisance", nuisance)
     if target is not None or nuisance is not None:
@@ -72,7 +91,7 @@ def load_task(
             f"--nuisance). It has {list(table.frame.columns)[:50]}."
         )
     else:
-        targets = {name: table for name in table.frame.columns if name not in reserved}
+        targets = {name: table for name in table.frame.columns if name not in uses}
     columns = targets | nuisances
     if not (2 if target is None else 1) <= len(columns) <= MAX_ATTRIBUTES:
         raise ValueError(
@@ -81,11 +100,12 @@ def load_task(
         )
     if len(subject_column) > 1 or subject_column.keys() & columns.keys():
         raise ValueError(f"`subject` must be one column, and no label. Received: {subject!r}.")
-    encoded = encode_labels(columns, nuisances)
+    as_written = _find(holders, "verbatim", verbatim)
+    encoded = encode_labels(columns, nuisances, as_written)
+    uses |= dict.fromkeys(targets, "target") | dict.fromkeys(nuisances, "nuisance")
     subjects = None
     for name, holder in subject_column.items():
         subjects = splits.read_subjects(holder, name, given)
-    notes: list[str] = []
     task = Task(
         x=inputs,
         x_digest="",
@@ -97,30 +117,83 @@ def load_task(
         source=Path(source).resolve().name if isinstance(data, str | os.PathLike) else "your data",
         notes=notes,
         subjects=subjects,
-        is_image=bool(file_column),
+        is_image=bool(paths),
+        uses=uses,
     )
     notes += encoded.notes + diagnose(task)
 
-    x, used = inputs, None
-    if file_column:
-        paths = images.locate_images(inputs, table, file_column)
-        x = images.read_images(paths, image_shape, progress=progress)
-        task = dataclasses.replace(task, paths=paths)
-    elif inputs is None and own is not None:
-        taken = [column for name in [*columns, *reserved] if (column := own.find(name))]
-        if target is not None:
-            prose = _find([own], "text", text)
-            used = list(own.frame.columns.drop(taken))
-            kinds = [Column(n, "text") if n in prose else describe(own, n) for n in used]
-            frame = read_columns(own, kinds)
-            x = frame.select_dtypes("number").fillna(0).to_numpy("float32")
-            digest = fingerprint(pd.util.hash_pandas_object(frame).to_numpy())
-            return dataclasses.replace(
-                task, x=x, x_digest=digest, columns=used, frame=frame, features=kinds
+    if own and inputs is None:
+        folded = {fold(name): use for name, use in uses.items()}  # As either table spells them.
+        uses |= {own.names[name]: use for name, use in folded.items() if name in own.names}
+        prose = _find([own], "text", text)
+        if taken := [name for name in prose if name in uses]:
+            raise ValueError(
+                f"`text` must name features. Received: {taken[0]!r} ({uses[taken[0]]})."
             )
-        used = features.feature_columns(own, taken, notes)
-        x = features.read_features(own, used)
-    return dataclasses.replace(task, x=x, x_digest=check_inputs(x, source), columns=used)
+        task = _with_features(task, own, prose, as_written, numbers_only=target is None)
+    else:
+        if paths:
+            white = images.white_level(paths)
+            notes += [f"Pixels of more than 8 bits were read as 0 to {white:g}."] if white else []
+            x = images.read_images(paths, image_shape, progress=progress, pixel_max=white)
+            task = dataclasses.replace(task, x=x, paths=paths, pixel_max=white)
+        task = dataclasses.replace(task, x_digest=check_inputs(task.x, source))
+    spare = [name for holder in holders for name in holder.frame.columns if name not in uses]
+    uses |= dict.fromkeys(spare, "left out: neither a feature nor a named label")
+    notes += use_notes(uses)
+    return task
+
+
+def _with_features(
+    task: Task,
+    table: Table,
+    text: Collection[str],
+    verbatim: Collection[str],
+    *,
+    numbers_only: bool,
+) -> Task:
+    columns, frame, taken = [], {}, list(task.uses)
+    for column, values in features.choose_features(
+        table, text, verbatim, task.uses, numbers_only=numbers_only
+    ):
+        task.notes.extend(features.suspicions(column, values, task.labels))
+        columns.append(column)
+        frame[column.name] = values
+    if not columns:
+        raise ValueError(
+            f"{table.source} has no column of {'numbers' if numbers_only else 'features'} besides "
+            f"{taken}. {' '.join(use_notes(task.uses))} If it labels images or arrays, give those "
+            "as the data, and this file as `labels` (--labels)."
+        )
+    task = dataclasses.replace(task, columns=list(frame))
+    if numbers_only:
+        x, columns = features.fill_gaps(frame, columns, task.split["train"])
+        return dataclasses.replace(
+            task, x=x, x_digest=check_inputs(x, table.source), features=columns
+        )
+    typed = pd.DataFrame(frame, copy=False)
+    hashes = [
+        fingerprint(pd.util.hash_pandas_object(v, index=False).to_numpy()) for v in frame.values()
+    ]
+    digest = run_key({"cells": hashes, "columns": [[c.name, c.kind] for c in columns]})
+    x = typed.select_dtypes("number").fillna(0).to_numpy("float32")
+    return dataclasses.replace(task, x=x, x_digest=digest, frame=typed, features=columns)
+
+
+def _rows_with_images(
+    folder: Path, table: Table, uses: dict[str, str], notes: list[str]
+) -> tuple[np.ndarray, list[str]]:
+    column, files = images.find_images(folder, table, uses)
+    uses |= dict.fromkeys(tables.image_columns(table), "left out: other file names")
+    uses[column] = "image files"
+    rows = np.array(list(files.values()))
+    if (absent := np.setdiff1d(np.arange(len(table.frame)), rows)).size:
+        notes.append(
+            f"{len(absent):,} of the {len(table.frame):,} rows of {table.source} were left out, "
+            f"since their images are not in {folder}: {table[column].iloc[absent[:3]].tolist()}"
+            f"{' and more' * (len(absent) > 3)}."
+        )
+    return rows, list(files)
 
 
 def open_inputs(data: ArrayLike | FilePath) -> tuple[ArrayLike, Table | None]:
@@ -149,7 +222,7 @@ def _read_table(path: Path, argument: str, others: str) -> Table:
     if path.suffix.lower() not in tables.TABLE_SUFFIXES:
         raise ValueError(
             f"A file given as {argument} must end in {others}{', '.join(tables.TABLE_SUFFIXES)}. "
-            f"Received: {path.name}. Export spreadsheets as CSV; pickles are never opened."
+            f"Received: {path.name}. Save other tables as CSV; pickles are never opened."
         )
     return tables.read_table(path)
 
@@ -162,7 +235,7 @@ def _label_table(labels: LabelSource, own: Table | None, inputs: object, source:
     if labels is not None:
         raise TypeError(
             "`labels` must be a dict from attribute name to a 1-D array, a DataFrame, or the path "
-            f"of a CSV file. Received: {type(labels).__name__}."
+            f"of a table. Received: {type(labels).__name__}."
         )
     if own is not None:
         return own
@@ -173,28 +246,42 @@ def _label_table(labels: LabelSource, own: Table | None, inputs: object, source:
     raise ValueError(f"It is unclear where the labels of {source} are. Give `labels` (--labels).")
 
 
-def _check_rows(table: Table, x: ArrayLike, source: str) -> None:
-    if x.shape and x.shape[0] != len(table.frame):
-        raise ValueError(
-            f"{table.source} must have a row for each of the {x.shape[0]:,} rows of {source}. "
-            f"Received: {len(table.frame):,}. Empty lines are skipped: write NA where a row has "
-            "no labels."
-        )
+def _split_table(split: ArrayLike | FilePath | None, table: Table) -> Table | None:
+    """The split, unless it is a column of the other tables."""
+    if isinstance(split, str | os.PathLike):
+        is_file = Path(split).suffix.lower() in tables.TABLE_SUFFIXES or not isinstance(split, str)
+        if not is_file or table.find(str(split)):
+            return None
+        return _read_table(existing_path(split, "`split`"), "`split`", "")
+    return None if split is None else tables.from_columns({"split": split}, "`split`")
 
 
 def _given_split(
-    split: ArrayLike | str | None, table: Table
-) -> tuple[np.ndarray | None, str | None]:
-    if split is None or isinstance(split, str):
-        column = table.require(split, "`split` (--split)") if split else table.find(*_SPLIT_COLUMNS)
-        return (splits.read_split(table, column) if column else None), column
-    given = splits.read_split(tables.from_columns({"split": split}, "`split`"), "split")
-    if len(given) != len(table.frame):
-        raise ValueError(
-            f"`split` must have one entry for each of the {len(table.frame):,} rows. "
-            f"Received: {len(given):,}."
+    split: ArrayLike | FilePath | None, holders: Sequence[Table], uses: dict[str, str], apart: bool
+) -> np.ndarray | None:
+    """Each row's part. If the split came `apart`, its table is the last."""
+    usual = [(table, name) for table in holders if (name := table.find(*_SPLIT_COLUMNS))]
+    # Beside a table of labels, a feature may have such a name and mean something else.
+    usual = [
+        (table, name)
+        for table, name in usual
+        if name not in uses and (table is holders[0] or splits.is_split(table, name))
+    ]
+    if apart:
+        table = holders[-1]
+        chosen = [(table, table.find(*_SPLIT_COLUMNS) or table.frame.columns[-1])]
+    elif split:
+        chosen, usual = (
+            [(table, name) for name, table in _find(holders, "split", str(split)).items()],
+            [],
         )
-    return given, table.find(*_SPLIT_COLUMNS)
+    else:
+        chosen = usual
+    uses |= {name: "left out: another split" for _, name in usual}
+    for table, name in chosen:
+        uses[name] = "split"
+        return splits.read_split(table, name)
+    return None
 
 
 def _find(holders: Sequence[Table], argument: str, value: Names) -> dict[str, Table]:

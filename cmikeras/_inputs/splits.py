@@ -5,9 +5,9 @@ import pandas as pd
 
 from cmikeras._core.attributes import Labels
 from cmikeras._core.groups import is_complete, select
-from cmikeras._inputs.labels import as_text, class_key
+from cmikeras._inputs.cells import class_key, fold, spellings
 from cmikeras._inputs.limits import MIN_COMPLETE_ROWS
-from cmikeras._inputs.tables import Table, fold
+from cmikeras._inputs.tables import Table
 
 PARTS = ("train", "validation", "test")
 MEASURED_PARTS = PARTS[1:]
@@ -20,28 +20,32 @@ _SPELLINGS = {
 Split = dict[str, np.ndarray]
 
 
+def is_split(table: Table, column: str) -> bool:
+    return all(class_key(text) in _SPELLINGS for text in spellings(table[column])[1])
+
+
 def read_split(table: Table, column: str) -> np.ndarray:
     """Each row's part, from the user's column."""
-    cells = as_text(table.frame[column])
-    parts = cells.map({text: _SPELLINGS.get(fold(text)) for text in cells.unique()})
-    if parts.isna().any():
-        line = parts.isna().idxmax()
+    codes, texts = spellings(table[column])
+    keys = [class_key(text) for text in texts]
+    if (wrong := np.array([key not in _SPELLINGS for key in keys])[codes]).any():
         raise ValueError(
-            f"{table.place(line)}: column {column!r} must say train, validation or test. "
-            f"Received: {cells[line]!r}."
+            f"{table.place(wrong.argmax())}: column {column!r} must say train, validation or "
+            f"test. Received: {texts[codes[wrong.argmax()]]!r}."
         )
-    if set(cells.unique()) == {"0", "1"}:
+    if set(keys) == {"0", "1"}:
         raise ValueError(
             f"Column {column!r} of {table.source} holds only 0 and 1, so it is unclear which rows "
             "train. Write train, validation or test."
         )
-    return parts.to_numpy(object)
+    return np.array([_SPELLINGS[key] for key in keys], object)[codes]
 
 
 def read_subjects(table: Table, column: str, given: np.ndarray | None) -> np.ndarray:
     """A number for each row's subject. A row without one is a subject of its own."""
-    cells = as_text(table.frame[column])
-    subjects, names = pd.factorize(cells.map(lambda text: class_key(text) or None))
+    codes, texts = spellings(table[column])
+    subjects, names = pd.factorize(np.array([class_key(text) or None for text in texts], object))
+    subjects = subjects[codes]
     subjects = np.where(subjects < 0, len(names) + np.arange(len(subjects)), subjects)
     if given is not None:
         first = pd.Series(given).groupby(subjects).transform("first").to_numpy()
@@ -49,8 +53,8 @@ def read_subjects(table: Table, column: str, given: np.ndarray | None) -> np.nda
             row = astray[0]
             raise ValueError(
                 f"`subject` (--subject) must keep its rows in one part of the split. Received: "
-                f"{cells.iloc[row]!r} in both {first[row]} and {given[row]} "
-                f"({table.place(cells.index[row])}). Correct the split, or remove it."
+                f"{texts[codes[row]]!r} in both {first[row]} and {given[row]} "
+                f"({table.place(row)}). Correct the split, or remove it."
             )
     return subjects
 
@@ -63,7 +67,7 @@ def make_split(
     labelled = np.any([column >= 0 for column in labels.values()], axis=0)
     if not labelled.all():
         notes.append(f"Rows without any label were left out: {(~labelled).sum():,}.")
-    parts = np.full(len(whole), "train", object) if given is None else given
+    parts = np.broadcast_to("train", len(whole)) if given is None else given
     split = {part: np.flatnonzero((parts == part) & labelled) for part in PARTS}
     absent = [part for part in MEASURED_PARTS if not len(split[part])]
     pool = split["train"]
@@ -107,13 +111,13 @@ def hold_out(
         rarest_first = frame.iloc[frame.groupby(names).transform("size").argsort(kind="stable")]
         frame = rarest_first[~pd.Series(subjects[rarest_first.index]).duplicated().to_numpy()]
     generator = np.random.default_rng(seed)
-    sets: list[list[int]] = [[] for _ in range(count)]
+    sets: list[list[np.ndarray]] = [[np.empty(0, "int64")] for _ in range(count)]
     for _, members in frame.groupby(names):
         size = max(1, round(share * len(members))) if len(members) > count else 0
         order = generator.permutation(members.index)
         for index, chosen in enumerate(sets):
-            chosen.extend(order[index * size : (index + 1) * size])
-    return [np.sort(np.array(chosen, "int64")) for chosen in sets]
+            chosen.append(order[index * size : (index + 1) * size])
+    return [np.sort(np.concatenate(chosen)) for chosen in sets]
 
 
 def with_their_subjects(

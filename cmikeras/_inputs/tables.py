@@ -1,32 +1,38 @@
-"""Delimited text, as people and spreadsheets save it, read into a table of strings."""
+"""Delimited text, worksheets, Parquet files and DataFrames, each read into a table of columns."""
 
+import contextlib
 import csv
 import dataclasses
+import functools
+import gzip
+import itertools
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Mapping
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from cmikeras._core.delimited import SAMPLE_ROWS, Row, decode, find_separator, split_rows
+from cmikeras._core.delimited import (
+    SAMPLE_ROWS,
+    Row,
+    Sheet,
+    find_table,
+    is_image,
+    is_number,
+    read_delimited,
+)
 from cmikeras._core.types import ArrayLike
-from cmikeras._inputs.limits import MAX_TABLE_BYTES
+from cmikeras._inputs import limits
+from cmikeras._inputs.cells import cell_text, class_key, decimal_marks, fold
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_SEPARATORS = "\t;,"  # In order of preference: a file with the first two may hold decimal commas.
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-
-
-def fold(text: str) -> str:
-    """The form in which two spellings of one name are equal."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-").split())
-
-
-def is_number(text: str) -> bool:
-    return _NUMBER.fullmatch(text) is not None
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".data", ".gz", ".parquet", ".xlsx")
+INDEX = "(index)"
+_BLOCK_CELLS = 200_000  # So many are Python strings at a time.
+_FOOTER = re.compile(r"((grand )?totals?|sum):?|```")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,12 +41,41 @@ class Table:
 
     frame: pd.DataFrame
     source: str
-    separator: str | None = None  # None when the columns were never text.
+    separator: str | None = None  # Empty for a worksheet, and None when the columns have types.
+    row_names: pd.Series | None = None  # A pandas index, or a first column without a name.
+    repeated: frozenset[str] = frozenset()  # Names of several columns that differ.
+    notes: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def names(self) -> dict[str, str]:
+        """The columns, and then the rows' names, by their folded names."""
+        index = [] if self.row_names is None else [self.row_names.name]
+        return {fold(name): name for name in [*self.frame.columns, *index]}
+
+    @functools.cached_property
+    def marks(self) -> set[str]:
+        """The decimal marks that some cell leaves no doubt about."""
+        columns = [
+            pa.table({"cells": cells})[0]
+            for _, cells in self.frame.items()
+            if self.separator is not None
+        ]
+        return decimal_marks(
+            pa.chunked_array([c for each in columns for c in each.chunks], pa.string())
+        )
+
+    @property
+    def unit(self) -> str:
+        return "line" if self.separator else "row"
+
+    def __getitem__(self, name: str) -> pd.Series:
+        if name in self.repeated:
+            raise ValueError(f"{self.source} has more than one column named {name!r}. Rename one.")
+        return self.frame.get(name, self.row_names)
 
     def find(self, *names: str) -> str | None:
         """The column with the first of these names that is present, in any letter case."""
-        columns = {fold(column): column for column in self.frame.columns}
-        return next((columns[fold(name)] for name in names if fold(name) in columns), None)
+        return next((self.names[fold(name)] for name in names if fold(name) in self.names), None)
 
     def require(self, name: str, argument: str) -> str:
         if (column := self.find(name)) is None:
@@ -52,105 +87,175 @@ class Table:
             )
         return column
 
-    @property
-    def unit(self) -> str:
-        return "line" if self.separator else "row"
+    def place(self, row: int | np.integer) -> str:
+        return f"{self.source}, {self.unit} {self.frame.index[row]}"
 
-    def place(self, index: object) -> str:
-        return f"{self.source}, {'line' if self.separator else 'row'} {index}"
+    def take(self, rows: np.ndarray | slice) -> "Table":
+        if not isinstance(rows, slice) and np.array_equal(rows, np.arange(len(self.frame))):
+            return self
+        names = None if self.row_names is None else self.row_names.iloc[rows]
+        return dataclasses.replace(self, frame=self.frame.iloc[rows], row_names=names)
 
 
 def from_columns(columns: Mapping[str, ArrayLike] | pd.DataFrame, source: str) -> Table:
-    """Wrap a DataFrame or a dict of 1-D arrays. Rows are matched by position."""
-    series = {}
+    """Wrap a DataFrame or a dict of 1-D arrays. Series with the same index values are aligned."""
+    series, index = [], None
     for name, values in columns.items():
-        array = np.asarray(values)
-        if array.ndim != 1 and array.shape[1:] != (1,):
+        if isinstance(values, pd.Series):
+            index = values.index if index is None else index
+            aligned = values.index.equals(index) or not values.index.is_unique
+            if not aligned and len(values) == len(index) and index.isin(values.index).all():
+                values = values.reindex(index)
+        elif (values := np.asarray(values)).ndim != 1 and values.shape[1:] != (1,):
             raise ValueError(
                 f"{name!r} in {source} must be 1-D, one value a row and not one-hot. "
-                f"Received: shape {array.shape}."
+                f"Received: shape {values.shape}."
             )
-        series[str(name)] = array.ravel()
-    lengths = {name: len(array) for name, array in series.items()}
-    if len(set(lengths.values())) > 1:
+        cells = values if isinstance(values, pd.Series) else pd.Series(values.ravel())
+        series.append(cells.reset_index(drop=True).rename(str(name)))
+    if len({len(cells) for cells in series}) > 1:
+        lengths = {cells.name: len(cells) for cells in series}
         raise ValueError(f"The columns of {source} must have one length. Received: {lengths}.")
-    _check_distinct([str(name) for name in columns], source)
-    return Table(pd.DataFrame(series), source)
+    limits.check_table(source, rows=len(series[0]) if series else 0, columns=len(series))
+    row_names = None
+    if index is not None:
+        taken = index.name is None or fold(str(index.name)) in {fold(s.name) for s in series}
+        row_names = pd.Series(index.to_flat_index(), name=INDEX if taken else str(index.name))
+    return _assemble(series, Table(pd.DataFrame(), source, row_names=row_names))
 
 
 def read_table(path: Path) -> Table:
-    """Read a table. Without a header, which only numbers may lack, columns are numbered."""
-    text = _decode(path)
-    separator = find_separator(text, _SEPARATORS)
-    rows = list(split_rows(text, separator, str(path)))
-    for _, cells in rows:
-        while not cells[-1]:
-            cells.pop()
-    if len(rows) < 2:
-        raise ValueError(f"{path} must hold a header and rows of data. It has no rows of data.")
-    start = _header_position(rows[:SAMPLE_ROWS])
-    names = rows[start][1]
-    numbered = [name for name in names if name] == list(map(str, range(sum(map(bool, names)))))
-    if start and len(rows[start - 1][1]) > 1 and any(map(is_number, names)) and not numbered:
-        start -= 1  # These are data, and wider than their header: reported below.
-    line, names = rows[start]
-    body = rows[start + 1 :]
-    if all(map(is_number, names)) and not numbered:
-        names, body = [f"column {index + 1}" for index in range(len(names))], rows[start:]
-    for number, cells in body:
-        if len(cells) > len(names):
-            raise ValueError(
-                f"{path}, line {number} has {len(cells)} values, but the header on line {line} has "
-                f"{len(names)}. Name every column, and quote values that hold {separator!r}."
-            )
-        cells += [""] * (len(names) - len(cells))
-    frame = pd.DataFrame(
-        [cells for _, cells in body], [number for number, _ in body], names, dtype=object
-    )
-    frame = frame.loc[:, frame.columns != ""]  # Such as the index that pandas writes.
-    _check_header(frame, path, line)
-    return Table(frame, str(path), separator)
-
-
-def _decode(path: Path) -> str:
-    if (size := path.stat().st_size) > MAX_TABLE_BYTES:
+    """Without a header, which only numbers and image names may lack, columns are numbered."""
+    source, suffix = str(path), path.suffix.lower()
+    limits.check_table(source, size=path.stat().st_size)
+    try:
+        if suffix == ".parquet":
+            return from_columns(_read_parquet(path), source)
+        if suffix == ".xlsx":
+            with _open_worksheet(path) as sheet:
+                return _by_columns(sheet, source)
+        with gzip.open(path) if suffix == ".gz" else path.open("rb") as file:
+            content = file.read(limits.MAX_TABLE_BYTES + 1)
+        if content.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11", b"PAR1\x15")):
+            raise ValueError(f"{path} is not text. Save it as CSV, or give it its true extension.")
+        lines = max(content.count(b"\n"), content.count(b"\r")) - 1
+        limits.check_table(source, size=len(content), rows=lines)
+        sheet = read_delimited(content, source)
+        limits.check_table(source, rows=lines, columns=len(sheet.names))
+        return _by_columns(sheet, source)
+    except (
+        EOFError,
+        KeyError,
+        SyntaxError,
+        UnicodeError,
+        gzip.BadGzipFile,
+        zlib.error,
+        zipfile.BadZipFile,
+        pa.ArrowException,
+    ) as error:
         raise ValueError(
-            f"{path} has {size / 1e6:.0f} MB, and the limit for a table is "
-            f"{MAX_TABLE_BYTES / 1e6:.0f} MB. Save the features as .npy."
-        )
-    text = decode(path.read_bytes())
-    if text is None or text.startswith("PK\x03\x04"):
-        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
-    return text
+            f"{path} is damaged, or no {suffix} file ({error}). Save it again."
+        ) from error
 
 
-def _header_position(rows: list[Row]) -> int:
-    """The first row that names the most columns in use. A title above it names fewer."""
-    filled = [{index for index, cell in enumerate(cells) if cell} for _, cells in rows]
-    uses = Counter(index for row in filled for index in row)
-    in_use = {index for index, count in uses.items() if count > max(1, len(rows) // 10)}
-    # The first column may lack a name, as an index does.
-    covered = [len((row | {0}) & in_use) + (len(row) > 1) for row in filled]
-    return covered.index(max(covered))
+def _read_parquet(path: Path) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(path) as file:
+        limits.check_table(str(path), rows=file.metadata.num_rows, columns=len(file.schema_arrow))
+        batches, size = [], 0
+        for batch in file.iter_batches(2048):  # The stored sizes leave out repeated values.
+            limits.check_table(str(path), size=(size := size + batch.nbytes))
+            batches.append(batch)
+        return pa.Table.from_batches(batches, file.schema_arrow).to_pandas()
 
 
-def _check_header(frame: pd.DataFrame, path: Path, line: int) -> None:
-    if frame.empty:
-        raise ValueError(f"{path} has no rows of data below its header on line {line}.")
-    for index, name in enumerate(frame.columns):
-        cells = frame.iloc[:, index]
-        if not is_number(name) and (cells == name).mean() > 0.02:
-            raise ValueError(
-                f"{path}, line {line} was read as the header, but its {name!r} is also a value on "
-                f"line {(cells == name).idxmax()}. The table needs one header that names every "
-                "column."
-            )
-    _check_distinct(list(frame.columns), str(path))
+@contextlib.contextmanager
+def _open_worksheet(path: Path) -> Iterator[Sheet]:
+    """The fullest visible sheet, with the values that its formulas last had."""
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        limits.check_table(str(path), size=sum(part.file_size for part in archive.infolist()))
+    with contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+
+        def rows(title: str) -> Iterator[Row]:
+            book[title].reset_dimensions()  # Some writers state them wrongly.
+            return enumerate(([*map(cell_text, row)] for row in book[title].values), 1)
+
+        def fullness(title: str) -> int:
+            return sum(sum(map(bool, row)) for _, row in itertools.islice(rows(title), SAMPLE_ROWS))
+
+        titles = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        title = max(titles, key=fullness)
+        notes = [f"Of the sheets {titles} in {path}, {title!r} was read."] * (len(titles) > 1)
+        yield find_table(rows(title), "", str(path), notes)
 
 
-def _check_distinct(names: list[str], source: str) -> None:
-    if twice := [name for name, count in Counter(map(fold, names)).items() if count > 1]:
-        raise ValueError(f"{source} has more than one column named {twice[0]!r}. Rename one.")
+def _by_columns(sheet: Sheet, source: str) -> Table:
+    names, blocks, count = sheet.names, [], 0
+    while block := list(itertools.islice(sheet.rows, max(100, _BLOCK_CELLS // len(names)))):
+        limits.check_table(source, rows=(count := count + len(block)), columns=len(names))
+        lines, rows = zip(*block, strict=True)
+        cells = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+        blocks.append([np.array(lines, "int32"), *cells])
+    lines, *columns = zip(*blocks, strict=True)
+    index = pd.Index(np.concatenate(lines))
+    series = [
+        pd.Series(pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks)), index, name=name)
+        for name, chunks in zip(names, columns, strict=True)
+    ]
+    if unnamed := [at + 1 for at, s in enumerate(series) if at and not s.name and (s != "").any()]:
+        sheet.notes.append(f"Columns {unnamed} of {source} were left out for having no name.")
+    first = series[0].rename(INDEX) if not names[0] and (series[0] != "").any() else None
+    rows, notes = _between_units_and_totals(series, source)
+    table = Table(pd.DataFrame(), source, sheet.separator, first, notes=(*sheet.notes, *notes))
+    return _assemble([cells for cells in series if cells.name], table).take(rows)
+
+
+def _between_units_and_totals(series: list[pd.Series], source: str) -> tuple[slice, list[str]]:
+    index, notes = series[0].index, []
+    tops = [cells.iloc[:4].tolist() for cells in series if cells.iloc[0]]
+    units = len(index) > 3 and all(
+        (top == "-" or (class_key(top) and not re.search(r"\d", top)))
+        and all(map(is_number, below))
+        for top, *below in tops
+    )
+    units = units and ({top[0] for top in tops} != {"-"} or len(tops) < len(series))
+    last = [cells for cells in series if cells.iloc[-1]]
+    word = last[0].iloc[-1]
+    totals = len(last) < len(series) and _FOOTER.fullmatch(fold(word)) is not None
+    totals = totals and len(index) > 2 and (last[0] == word).sum() == 1
+    if units:
+        notes.append(f"Row {index[0]} of {source} was left out as a row of units.")
+    if totals:
+        notes.append(f"Row {index[-1]} of {source}, {word!r}, was left out as a footer.")
+    return slice(int(units), -1 if totals else None), notes
+
+
+def _assemble(series: list[pd.Series], table: Table) -> Table:
+    """The first column of each name is kept. A name with different columns is refused when used."""
+    kept: dict[str, pd.Series] = {}
+    repeated = set()
+    for cells in series:
+        if (first := kept.setdefault(fold(cells.name), cells)) is not cells and not first.equals(
+            cells
+        ):
+            repeated.add(first.name)
+    frame = pd.DataFrame({cells.name: cells for cells in kept.values()}, copy=False)
+    return dataclasses.replace(table, frame=frame, repeated=frozenset(repeated))
+
+
+def image_columns(table: Table) -> list[str]:
+    """The columns whose cells are mostly the names of image files."""
+    heads = {
+        name: table[name].head(100) for name in table.names.values() if name not in table.repeated
+    }
+    return [
+        name
+        for name, head in heads.items()
+        if 2 * sum(is_image(str(cell)) for cell in head) > len(head)
+    ]
 
 
 def csv_text(frame: pd.DataFrame) -> str:

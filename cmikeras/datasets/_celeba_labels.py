@@ -1,5 +1,6 @@
 """Parse CelebA's attribute and partition lists, as text or as CSV."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cmikeras._core.delimited import decode, find_separator, split_rows
+from cmikeras._core.delimited import read_delimited
 
 SPLITS = ("train", "validation", "test")
 
 _IMAGE = re.compile(r"([^/\\]+)\.(?:jpe?g|png)$", re.IGNORECASE)
-_ROW = re.compile(r"\.(?:jpe?g|png)\b", re.IGNORECASE)
+_ROW = re.compile(rb"\.\0?(j\0?p|p\0?n)", re.IGNORECASE)  # In UTF-16 too.
 _MINUS, _ZERO, _PLUS, _MISSING = range(4)
 _VALUES = {
     "-1": _MINUS,
@@ -89,25 +90,17 @@ class _Table:
 
     def __init__(self, content: bytes, origin: str) -> None:
         self._origin = origin
-        text = decode(content) or ""
-        if not _ROW.search(text):
+        if not _ROW.search(content):
             raise ValueError(
                 f"{origin} must have a line for each image, starting with a name like 000001.jpg. "
                 f"Received a file that starts with {content[:40]!r}. If a download returned a "
                 "web page, fetch the file again in a browser."
             )
-        line = next(line for line in text.splitlines() if _ROW.search(line))
-        self._delimiter = find_separator(line.strip(), ",;\t| ")
-        self._lines = list(split_rows(text, self._delimiter, origin))
-        self._first, self._name = next(
-            (row, column)
-            for row, (_, cells) in enumerate(self._lines)
-            for column, cell in enumerate(cells)
-            if _ROW.search(cell)
-        )
+        self._sheet = read_delimited(content, origin, ragged=False)
+        self._first = next(self._sheet.rows)
+        self._name = next((at for at, cell in enumerate(self._first[1]) if image_stem(cell)), 0)
         # pandas writes its index as a first column without a heading.
-        corner = self._lines[max(self._first - 1, 0)][1][0]
-        self._start = int(self._name > 0 and corner in ("", "Unnamed: 0"))
+        self._start = int(self._name > 0 and self._sheet.names[0] in ("", "Unnamed: 0"))
 
     def error(self, number: int, problem: str) -> ValueError:
         return ValueError(f"{self._origin}, line {number}: {problem}")
@@ -122,18 +115,9 @@ class _Table:
         return code
 
     def column_names(self) -> list[str]:
-        number, cells = self._lines[max(self._first - 1, 0)]
-        line = self._delimiter.join(cells)
-        # The official text file gives the image column no heading.
-        headed = cells[0].lower() in ("", "image_id", "filename", "file_name")
-        headed |= self._delimiter not in " \t" or self._name > 0
-        names = self._without_name(cells) if headed else cells
-        while names and not names[-1]:
-            names.pop()
-        if not names or any(name.lower() in _VALUES or name.isdigit() for name in names):
-            raise self.error(
-                number, f"expected the attributes' names above the first image. Received: {line!r}."
-            )
+        number, names = self._sheet.line, self._without_name(self._sheet.names)
+        if not number or any(name.lower() in _VALUES or name.isdigit() for name in names):
+            raise self.error(number or 1, "expected the attributes' names above the first image.")
         folded = [name.lower() for name in names]
         for name in names:
             if folded.count(name.lower()) > 1:
@@ -143,18 +127,18 @@ class _Table:
     def rows(self, width: int) -> Iterator[tuple[int, str, list[str]]]:
         """Yield each row's line number, image and `width` cells."""
         seen: dict[str, int] = {}
-        for number, cells in self._lines[self._first :]:
-            name, cells = "".join(cells[self._name : self._name + 1]), self._without_name(cells)
+        for number, cells in itertools.chain([self._first], self._sheet.rows):
+            name, cells = cells[self._name], self._without_name(cells)
             stem = image_stem(name)
             if stem is None:
                 raise self.error(number, f"expected a name like 000001.jpg. Received: {name!r}.")
-            if len(cells) < width or "".join(cells[width:]):
+            if len(cells) != width:
                 raise self.error(
                     number, f"expected {width} value(s) after {name}. Received: {len(cells)}."
                 )
             if seen.setdefault(stem, number) != number:
                 raise self.error(number, f"{name} is already on line {seen[stem]}. Remove one.")
-            yield number, stem, cells[:width]
+            yield number, stem, cells
 
     def _without_name(self, cells: list[str]) -> list[str]:
         return cells[self._start : self._name] + cells[self._name + 1 :]

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -110,7 +111,7 @@ def test_text_and_row_numbers_are_no_features_and_ignored_columns_neither(tmp_pa
     frame = pd.DataFrame(ROWS, columns=HEADER).assign(ID=range(40), farm="Hill")
     data = load(tmp_path, frame.to_csv(index=False), ignore=["mass"])
     assert data.columns == ["size"]
-    assert any("['ID', 'farm']" in note for note in data.notes)
+    assert any(re.search("left out: .*'ID'.*'farm'.*`target=`", note) for note in data.notes)
 
 
 def test_embeddings_may_lack_a_header(tmp_path):

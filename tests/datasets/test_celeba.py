@@ -214,13 +214,13 @@ def test_resaved_csv_files_read_alike(tmp_path, resave):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        (ATTRIBUTES, "000003.jpg 1 1 -1", "000003.jpg 1 1", "line 5: expected 3 value"),
-        (ATTRIBUTES, "000003.jpg 1 1 -1", "000003.jpg 1 1 -1 1", "line 5: expected 3 value"),
+        (ATTRIBUTES, "000003.jpg 1 1 -1", "000003.jpg 1 1", "line 5 has 3 values"),
+        (ATTRIBUTES, "000003.jpg 1 1 -1", "000003.jpg 1 1 -1 1", "line 5 has 5 values"),
         (ATTRIBUTES, "000003.jpg 1 1", "000003.jpg 1 2", "line 5: `Male` must be 1 or -1"),
         (ATTRIBUTES, "000003.jpg 1 1", "000003.jpg 1 0", "line 5: `Male` is 0, but"),
         (ATTRIBUTES, "000003.jpg", "000002.jpg", "line 5: 000002.jpg is already on line 4"),
         (ATTRIBUTES, "000003.jpg", "oops", "line 5: expected a name"),
-        (ATTRIBUTES, "000001.jpg", "oops", "line 3: expected the attributes' names"),
+        (ATTRIBUTES, "000001.jpg", "oops", "line 3: expected a name"),
         (ATTRIBUTES, " ".join(NAMES), "", "line 1: expected the attributes' names"),
         (ATTRIBUTES, "Smiling", "male", "line 2: two columns"),
         (PARTITION, "000003.jpg 0", "000003.jpg 3", "line 3: the partition must be"),
