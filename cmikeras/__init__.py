@@ -24,7 +24,7 @@ _LAZY_MODULES = (
     "plots",
     "theory",
 )
-_LAZY_FUNCTIONS = ("compare", "export", "predict")
+_LAZY_FUNCTIONS = ("compare", "export", "monitor", "predict")
 
 __all__ = [*_LAZY_MODULES, *_LAZY_FUNCTIONS]
 

@@ -3,13 +3,15 @@
 import argparse
 import io
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 
 from cmikeras import __version__
 from cmikeras._core.files import existing_path
 from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Config
 
+_FILES = "a table (CSV, gzip, Parquet, xlsx), a .npy or .npz file"
 _USER_ERRORS = (
     ValueError,
     TypeError,
@@ -30,11 +32,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = options.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name must not stop a finished job.
         sys.stdout.reconfigure(errors="backslashreplace")
+
+    def say(kind: str, message: object) -> None:
+        print(f"cmikeras {command}: {kind}: {message}", file=sys.stderr)
+
     try:
         _check_paths(options)
-        _run(command, options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say("warning", message)
+            _run(command, options)
     except _USER_ERRORS as error:
-        print(f"cmikeras {command}: error: {error}", file=sys.stderr)
+        say("error", error)
         return 2
     except KeyboardInterrupt:
         print("\nStopped. The same command goes on from the last finished run.", file=sys.stderr)
@@ -54,6 +62,7 @@ def _check_paths(options: Config) -> None:
 def _run(command: str, options: Config) -> None:
     from cmikeras import layers, models, penalties  # noqa: F401  # A user's encoder may hold them.
     from cmikeras._compare import compare, export, predict
+    from cmikeras._compare.monitoring import mix_text, monitor
     from cmikeras._core.devices import grow_gpu_memory
     from cmikeras._inputs.tables import csv_text
 
@@ -61,6 +70,8 @@ def _run(command: str, options: Config) -> None:
     if command == "compare":
         result = compare(**options)
         print(f"\n{result}\n\nReport: {result.report}\nModel:  {result.model}")
+    elif command == "monitor":
+        print(mix_text(monitor(**options)))
     elif command == "export":
         print(f"SavedModel: {export(**options)}")
     else:
@@ -86,23 +97,31 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "data",
         nargs="?",
-        help="a CSV, .npy or .npz file, or a folder of images (default: the built-in digit pairs)",
+        help=f"{_FILES}, or a folder of images (default: the built-in digit pairs)",
     )
-    add("--labels", metavar="CSV", help="the labels, unless the data holds them")
+    add("--labels", metavar="TABLE", help="the labels, unless the data holds them")
     add("--target", type=_names, metavar="A,B", help="the columns to predict")
     add("--nuisance", type=_names, metavar="A,B", help="the columns not to lean on")
     add("--attributes", type=_names, metavar="A,B", help="instead: label columns, all predicted")
     add("--subject", metavar="COLUMN", help="rows that share it stay in one part of the split")
-    add("--split", metavar="COLUMN", help="says train, validation or test (default: 'split')")
+    add("--split", metavar="COLUMN|FILE", help="says train, validation or test (default: 'split')")
+    add("--text", type=_names, metavar="A,B", help="columns of free text")
+    add(
+        "--verbatim", type=_names, metavar="A,B", help="columns to take as written, as for class NA"
+    )
     add("--ignore", type=_names, metavar="A,B", help="columns that are neither features nor labels")
-    add("--image-size", type=int, metavar="N", help="pixels a side (default: 64)")
+    add("--image-size", type=int, metavar="N", help="pixels a side (default: 64; pretrained: 112)")
     add = compare.add_argument_group("training").add_argument
-    add("--encoder", help="mlp, convnet, convnet-flip or a .keras file (default: by the data)")
+    add(
+        "--encoder",
+        help="mlp, convnet, convnet-flip, hf://OWNER/NAME or its folder, or a .keras file "
+        "(default: by the data)",
+    )
     add(
         "--methods",
         type=_names,
         metavar="A,B",
-        help=f"some of {', '.join(METHODS)} (default: all that fit)",
+        help=f"some of {', '.join(METHODS)} (default: those that suit the labels)",
     )
     add("--seeds", type=int, metavar="N", help="runs of each method (default: 3)")
     add("--steps", type=int, metavar="N", help="of a run (default: 20 passes, at least 2000)")
@@ -113,17 +132,32 @@ def _parser() -> argparse.ArgumentParser:
     add("--overwrite", action="store_true", help="replace an earlier report")
     add("--quiet", dest="progress", action="store_false", help="show no progress")
 
-    about = "Apply the model that compare chose to new data."
-    add = commands.add_parser("predict", help=about, description=about).add_argument
-    add("model", help="model.keras, or the report's folder")
-    add("data", nargs="+", help="a CSV, .npy or .npz file, or images and folders of images")
-    add("--probabilities", action="store_true", help="add the probability of every class")
-    add("--out", metavar="CSV", help="where to write the predictions (default: print them)")
-    add("--overwrite", action="store_true", help="replace that file")
+    def with_model(name: str, about: str, *, data: bool = True) -> Callable[..., object]:
+        add = commands.add_parser(name, help=about, description=about).add_argument
+        add("model", help="model.keras, or the report's folder")
+        if data:
+            add("data", nargs="+", help=f"{_FILES}, or images and folders of images")
+        return add
+
+    option = with_model("predict", "Apply the model that compare chose to new data.")
+    option("--probabilities", action="store_true", help="add the probability of every class")
+    option(
+        "--mix",
+        choices=("even", "training", "estimate"),
+        default="even",
+        help="the groups' mix; the last two use the correlation on purpose (default: %(default)s)",
+    )
+    option("--out", metavar="CSV", help="where to write the predictions (default: print them)")
+    option("--overwrite", action="store_true", help="replace that file")
+
+    about = "Estimate how the groups are mixed in unlabelled data, and what accuracy to expect."
+    option = with_model("monitor", about)
+    option("--out", metavar="CSV", help="where to write the table too")
+    option("--chart", metavar="FILE", help="a .png, .svg or .pdf file to draw it in")
+    option("--overwrite", action="store_true", help="replace those files")
 
     about = "Write the model that compare chose as a TensorFlow SavedModel that takes raw inputs."
-    add = commands.add_parser("export", help=about, description=about).add_argument
-    add("model", help="model.keras, or the report's folder")
-    add("out", help="the folder to make")
-    add("--overwrite", action="store_true", help="replace an earlier SavedModel")
+    option = with_model("export", about, data=False)
+    option("out", help="the folder to make")
+    option("--overwrite", action="store_true", help="replace an earlier SavedModel")
     return parser

@@ -47,7 +47,8 @@ class SubspaceModel(AttributeModel):
         encoder: Any Keras model with a flat output.
         attributes: A dict from name to a class count or "continuous". Its order is kept.
         penalty: `None` for the plain classifier, "mi", "cmi", or a `cmikeras.penalties` object.
-        penalty_weight: Higher is more robust, until training collapses.
+        penalty_weight: Higher is more robust, until training collapses. By default 5, and 1 with
+            `balance="joint"`, which leaves the penalty less to do.
         subspace_dims: The subspaces' widths, as a dict or a list. Equal by default.
         balance: `None`, "weights" (each group counts alike), "logits" (logit adjustment) or "dro"
             (GroupDRO), where a row that lacks a class label has no group and trains unbalanced.
@@ -72,7 +73,7 @@ class SubspaceModel(AttributeModel):
         attributes: Mapping[str, int | str],
         *,
         penalty: str | Penalty | None = "cmi",
-        penalty_weight: float = 5.0,
+        penalty_weight: float | None = None,
         subspace_dims: SubspaceDims = None,
         balance: str | None = None,
         head_steps: int = 0,
@@ -88,6 +89,8 @@ class SubspaceModel(AttributeModel):
                 "A penalty separates subspaces, so `attributes` must name two or more. "
                 f"Received: {list(self.attributes)}. Add one, or pass `penalty=None`."
             )
+        if penalty_weight is None:
+            penalty_weight = 1.0 if balance == "joint" else 5.0
         self.penalty_weight = check_number("penalty_weight", penalty_weight)
         self.subspace_dims = check_subspace_dims(subspace_dims, self.attributes)
         self.head_steps = check_integer("head_steps", head_steps, minimum=0)

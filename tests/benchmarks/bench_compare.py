@@ -41,12 +41,11 @@ def compare(path, seeds):
         records = [json.loads(file.read_text()) for file in Path(out).glob("runs/*.json")]
     test, rows = table[table.split == "test"], []
     for record in records:
-        settings, guesses = record["settings"], record["result"]["guesses"]["test"]
-        method = settings["method"]
+        method, result = record["settings"]["method"], record["result"]
+        guesses = (result.get("guesses") or result["predictions"])["test"]
         name = method if isinstance(method, str) else method["title"]
-        guesses = guesses.values() if isinstance(guesses, dict) else guesses
-        truth = [np.unique(test[name], return_inverse=True)[1] for name in ("income", "sex")]
-        rows.append((name, float(np.mean(np.array(list(guesses)) == np.array(truth)))))
+        hits = [np.unique(test[key], return_inverse=True)[1] == guesses[key] for key in guesses]
+        rows.append((name, float(np.mean(hits))))
     print(json.dumps({"peak": peak_megabytes(), "accuracy": rows}))
 
 
