@@ -124,7 +124,7 @@ def train_all(
 
     with _ONE_CONTEST, bar:
         lanes = [functools.partial(train_lane, names) for names in _lanes(methods)]
-        side_by_side(lanes, _threads(encoder))
+        side_by_side(lanes, _threads(encoder) if len(lanes) > 1 else 1)
     return [runs[key] for key in itertools.product(range(seeds), methods)]
 
 

@@ -36,7 +36,11 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
     for name, *values in FULL if profile.full else QUICK:
         point = dict(zip(RUN[1:], values, strict=True))
         fixed = {"settings": CONFIGURATIONS[name], "source": profile.mnist}
-        table = sweep(trial, [point], fixed=fixed, directory=profile.runs("erasure"))
+        # Few of these runs share a shape, so a long list frees each one's programs with its process.
+        alone = 1 if profile.full else None
+        table = sweep(
+            trial, [point], fixed=fixed, directory=profile.runs("erasure"), runs_per_process=alone
+        )
         table.insert(0, "configuration", name)
         tables.append(table)
     results = summarise(pd.concat(tables, ignore_index=True))
