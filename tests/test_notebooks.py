@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
-METHOD_NOTEBOOKS = [path for path in NOTEBOOKS if "02" <= path.name[:2] <= "06"]
+METHOD_NOTEBOOKS = [
+    path for path in NOTEBOOKS if "02" <= path.name[:2] <= "06" or path.name[:2] == "09"
+]
 
 
 def each(paths):

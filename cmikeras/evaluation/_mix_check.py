@@ -13,7 +13,7 @@ from cmikeras.evaluation._scorer import PRIOR_SQUARES, GroupScores
 
 _LEVEL = 0.001  # Of the test. It runs on every batch, so a false alarm must be rare.
 _NEGLIGIBLE = 0.05  # The share of the rows that may lie elsewhere than any mix would put them.
-_MAX_CELLS, _ROWS_A_CELL = 8, 20  # The first is for each group.
+_MAX_CELLS, _ROWS_A_CELL = 8, 15  # The first is for each group.
 
 
 def votes(reference: GroupScores, old: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
@@ -52,7 +52,8 @@ def is_mix(reference: GroupScores, old: np.ndarray, new: np.ndarray, shares: np.
     from sklearn.cluster import KMeans
 
     seen = reference.count > 0
-    count = max(seen.sum() + 2, min(_MAX_CELLS * seen.sum(), len(old) // _ROWS_A_CELL))
+    filled = min(len(old), len(new)) // _ROWS_A_CELL
+    count = np.clip(filled, seen.sum() + 2, _MAX_CELLS * seen.sum())
     with warnings.catch_warnings(action="ignore"):  # Equal rows give fewer cells, which is fine.
         cells = KMeans(min(count, len(old)), n_init=1, random_state=0).fit(old)
     inside = cells.labels_ == np.arange(cells.n_clusters)[:, None]

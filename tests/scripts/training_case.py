@@ -70,11 +70,15 @@ def outcome(model, history):
     return {**found, "loss": history.history["loss"][-1], "epochs": len(history.epoch)}
 
 
-def subspace():
+def subspace(balance="dro"):
     with strategy.scope():
         penalty = cmikeras.penalties.CMI(warmup_steps=0, hidden_units=[8])
         model = cmikeras.models.SubspaceModel(
-            dense(6, 6), {"a": 2, "b": 3, "c": "continuous"}, penalty=penalty, balance="dro", seed=0
+            dense(6, 6),
+            {"a": 2, "b": 3, "c": "continuous"},
+            penalty=penalty,
+            balance=balance,
+            seed=0,
         )
         from_a_common_start(model)
         # Plain SGD, since Adam would hide a wrongly scaled gradient.
@@ -82,7 +86,7 @@ def subspace():
         metrics = {"a": [keras.metrics.TruePositives(name="hits")]}
         model.compile(sgd[0], metrics=metrics, head_optimizer=sgd[1], adversary_optimizer=sgd[2])
     weights = {"sample_weight": np.arange(97) % 3, "class_weight": {"b": {1: 2.0}}}
-    history = model.fit(X, LABELS, 32, 4, 0, callbacks("subspace"), **weights)
+    history = model.fit(X, LABELS, 32, 4, 0, callbacks(balance), **weights)
     found = {**outcome(model, history), "logits": model.predict(X)["b"]}
     found["hits"] = history.history["a_hits"][-1]
     try:
@@ -90,6 +94,10 @@ def subspace():
     except ValueError as error:
         print(error)
     return found
+
+
+def joint():
+    return subspace("joint")
 
 
 def autoencoder():
@@ -134,8 +142,13 @@ def default_batches():
 def layers():
     with strategy.scope():
         shuffle = cmikeras.layers.ConditionalShuffle(seed=0)
+        prior = cmikeras.layers.JointPrior({"a": 2, "b": 3})
         erasers = [cmikeras.layers.LEACE(), cmikeras.layers.RLACE(seed=0), cmikeras.layers.INLP()]
     found = {"shuffled": [keras.ops.convert_to_numpy(shuffle(X, LABELS["b"])) for _ in range(2)]}
+    logits = {"a": X[:, 0], "b": X[:, 1:4]}
+    prior.calibrate(logits, {"a": COMPLETE["a"] ^ (X[:, 5] > 0.5), "b": COMPLETE["b"]})
+    prior.adapt(logits)
+    found["JointPrior"] = keras.ops.convert_to_numpy(prior(logits)["b"])
     for eraser in erasers:
         eraser.adapt(X, COMPLETE["a"])
         found[type(eraser).__name__] = keras.ops.convert_to_numpy(eraser(X))

@@ -1,0 +1,162 @@
+"""A new mix of groups, through `predict(mix=)` and `monitor`."""
+
+import dataclasses
+import io
+import shutil
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import cmikeras
+from cmikeras._compare.mixes import estimate_mix
+from cmikeras._compare.monitoring import mix_table
+from cmikeras._core.calibration import calibrate
+from cmikeras._inputs.loading import load_task
+from cmikeras._methods.entrants import choose_methods, refit_rows
+from cmikeras._methods.reference import Reference
+from cmikeras.cli import main
+
+ROLES = {"target": "ripe", "nuisance": "colour"}
+
+
+@pytest.fixture(scope="module")
+def models(draw_table, tmp_path_factory):
+    quick = {"seeds": 1, "steps": 300, "learning_rate": 0.01, "progress": False, **ROLES}
+    return {
+        name: cmikeras.compare(
+            draw_table(12_000), methods=[name], out=tmp_path_factory.mktemp(name), **quick
+        ).model
+        for name in ("joint", "base")
+    }
+
+
+@pytest.fixture(scope="module")
+def opposed(draw_table):
+    frame = draw_table(2000, seed=1)
+    return frame.assign(hue=-frame.hue, colour=frame.colour.map({"red": "green", "green": "red"}))
+
+
+def rewritten(model, path, change):
+    """A copy of the model whose calibration is `change(bytes)`, or absent for `None`."""
+    with zipfile.ZipFile(model) as given, zipfile.ZipFile(path, "w") as copy:
+        for name in given.namelist():
+            data = change(given.read(name)) if name == "calibration.npz" else given.read(name)
+            if data is not None:
+                copy.writestr(name, data)
+    return path
+
+
+@pytest.mark.parametrize("method", ["joint", "base"])
+def test_monitor_finds_the_mix_and_the_accuracy_that_predict_has_there(models, opposed, method):
+    rows = opposed[["grams", "hue"]]
+    table = cmikeras.monitor(models[method], rows)
+    truth = opposed.value_counts(["ripe", "colour"], normalize=True)[table.index]
+    assert list(table) == ["training_share", "share", "low", "high"]
+    np.testing.assert_allclose(table.training_share, [0.45, 0.05, 0.05, 0.45], atol=0.01)
+    np.testing.assert_allclose(table.share, truth, atol=0.05)
+    assert truth.between(table.low, table.high).all() and (table.high - table.low).max() < 0.25
+    found = {}
+    for mix, (_, low, high) in table.attrs["accuracy"].items():
+        found[mix] = np.mean(cmikeras.predict(models[method], rows, mix=mix).ripe == opposed.ripe)
+        assert low < found[mix] < high < low + 0.2
+    assert found["estimate"] > 0.87 and found["training"] < 0.7
+
+
+def test_adapting_is_not_the_default(models, opposed):
+    plain = cmikeras.predict(models["joint"], opposed)
+    pd.testing.assert_frame_equal(plain, cmikeras.predict(models["joint"], opposed, mix="even"))
+    assert np.mean(plain.ripe == opposed.ripe) == pytest.approx(0.84, abs=0.04)
+    with pytest.raises(ValueError, match="`mix` must be one of"):
+        cmikeras.predict(models["joint"], opposed, mix="new")
+
+
+@pytest.mark.filterwarnings("ignore:.*training")
+def test_rows_that_no_mix_explains_get_a_warning_and_no_accuracy(models, opposed):
+    with pytest.warns(UserWarning, match="No mix of the known groups"):
+        table = cmikeras.monitor(models["joint"], opposed.assign(grams=5000))
+    assert not table.attrs["explained"] and not table.attrs["accuracy"]
+
+
+def test_too_few_rows_are_refused(models, opposed):
+    with pytest.raises(ValueError, match="at least 30 rows .* Received: 5"):
+        cmikeras.predict(models["joint"], opposed[:5], mix="estimate")
+    assert len(cmikeras.predict(models["joint"], opposed[:1], mix="training")) == 1
+
+
+def test_a_model_without_a_usable_calibration_says_so(models, opposed, tmp_path):
+    def later(data):
+        np.savez(stream := io.BytesIO(), format=99)
+        return stream.getvalue()
+
+    changes = {"has none": lambda _: None, "damaged": lambda data: data[:999], "later": later}
+    for message, change in changes.items():
+        path = rewritten(models["joint"], tmp_path / "model.keras", change)
+        with pytest.raises(ValueError, match=message):
+            cmikeras.monitor(path, opposed)
+    assert len(cmikeras.predict(path, opposed)) == len(opposed)
+
+
+def test_a_group_that_calibration_never_saw_has_no_share(models, draw_table, tmp_path):
+    known = Reference.read(models["joint"])
+    kept = known.group != 1
+    logits, group = {name: each[kept] for name, each in known.logits.items()}, known.group[kept]
+    calibration = calibrate(logits, group, known.sizes)
+    path = rewritten(models["joint"], tmp_path / "model.keras", lambda _: None)
+    dataclasses.replace(known, logits=logits, group=group, calibration=calibration).add_to(path)
+    with pytest.warns(UserWarning, match=r"never saw .*\(ripe: no, colour: red\)"):
+        table = cmikeras.monitor(path, draw_table(300, seed=2), chart=tmp_path / "mix.svg")
+    assert table.share.isna().tolist() == table.high.isna().tolist() == [False, True, False, False]
+
+
+def test_the_intervals_cover_the_shares_of_a_miscalibrated_model():
+    random, sizes, covered, alarms = np.random.default_rng(0), {"a": 2, "b": 2}, [], 0
+
+    def draw(mix, rows):
+        group = random.choice(4, rows, p=mix)
+        a, b = (2 * np.eye(2)[y] + random.normal(size=(rows, 2)) for y in divmod(group, 2))
+        return {"a": np.sinh(a + b / 3).astype("float32"), "b": b.astype("float32")}, group
+
+    heads, training = dict.fromkeys(sizes, [None, np.zeros(2)]), np.array([0.4, 0.1, 0.1, 0.4])
+    for mix in random.dirichlet(np.ones(4), 25):
+        (logits, group), new = draw(training, 300), draw(mix, 1500)[0]
+        calibration = calibrate(logits, group, sizes)
+        reference = Reference(heads, calibration, training, logits, group, group[:0])
+        table = mix_table(reference, new, estimate_mix(reference, new), ["a"])
+        covered += list((table.low <= mix) & (mix <= table.high))
+        alarms += not table.attrs["explained"]
+    assert np.mean(covered) >= 0.9 and not alarms
+
+
+def test_the_command_prints_writes_and_draws(models, opposed, tmp_path, capsys):
+    opposed[["hue", "grams"]].to_csv(rows := tmp_path / "new.csv", index=False)
+    files = ["--out", str(tmp_path / "mix.csv"), "--chart", str(tmp_path / "mix.png")]
+    command = ["monitor", str(models["joint"].parent), str(rows), *files]
+    assert main(command) == 0
+    assert "Expected accuracy of predict --mix estimate" in capsys.readouterr().out
+    table = pd.read_csv(tmp_path / "mix.csv").set_index(["ripe", "colour"])
+    assert table.share["no", "red"] == pytest.approx(0.45, abs=0.05)
+    assert np.ptp(Image.open(tmp_path / "mix.png").convert("L")) > 200
+    assert main(command) == 2 and "--overwrite" in capsys.readouterr().err
+
+
+def test_the_first_format_of_the_calibration_still_reads(fixtures, tmp_path):
+    path = shutil.copy(fixtures / "calibrated_model.keras", tmp_path)
+    rows = np.random.default_rng(0).normal(size=(400, 2)) + [1, -1]
+    table = cmikeras.monitor(path, rows)
+    assert table.share.idxmax() == (1, "0") and table.share.max() > 0.8
+
+
+def test_the_entrants_follow_the_labels(draw_table):
+    frame = draw_table(6000).assign(split=np.arange(6000) % 3)
+    every = ["base", "cmi", "weights", "dro", "dfr", "joint", "cmi+joint"]
+    assert choose_methods(load_task(frame, **ROLES), None) == (every, [])
+    frame.loc[(frame.split == 0) & (frame.index >= 300), "colour"] = None
+    task = load_task(frame, **ROLES)
+    methods, notes = choose_methods(task, None)
+    assert methods == ["base", "cmi", "dfr", "joint", "cmi+joint"]
+    assert "Group weights, GroupDRO, as they balance only the 5.0%" in notes[0]
+    assert choose_methods(task, ["logits"]) == (["logits"], [])
+    assert len(refit_rows(task, 0)) == 100, "DFR's heads get every complete row"
