@@ -51,11 +51,12 @@ def write_model(
     source: Path, path: Path, task: Task, method: str, preparation: Preparation
 ) -> None:
     """Copy the model at `source`, and add what comes before it and its card."""
+    shape: tuple = preparation.frozen.shape if preparation.frozen else task.x.shape[1:]
     card = Card(
         FORMAT,
         method,
         {name: task.values[name] for name in task.targets},
-        list(preparation.frozen.shape if preparation.frozen else task.x.shape[1:]),
+        list(shape),
         task.is_image,
         task.columns,
         {name: task.classes[name] for name in task.nuisances},

@@ -108,11 +108,11 @@ def mix_table(
     for name, found in guessed.items() if mix.explained else ():
         right = hits(labels, [{target: found[target].argmax(axis=1) for target in targets}])
         scores = mixes.reference_scores(reference, right)
-        value, *interval = scores.in_mix(shares)
+        value, lowest, highest = scores.in_mix(shares)
         by_group = np.nan_to_num(scores.means(right[0].mean(axis=0)), nan=value)
         # Around 0.5, the bounds are not clipped and so show how much the mix leaves open.
         doubt = np.abs(bounds((by_group - value + 0.5)[:, None]) - 0.5).max()
-        accuracy[name] = (value, *map(float, widen(value, *interval, doubt)))
+        accuracy[name] = (value, *map(float, widen(value, lowest, highest, doubt)))
     table.attrs = {"rows": len(new), "explained": mix.explained, "accuracy": accuracy}
     return table
 

@@ -65,7 +65,8 @@ def _read(data: ArrayLike | FilePath, card: Card) -> tuple[ArrayLike, pd.Series]
     origin = pd.Series(table.frame.index, name=table.unit)
     if preprocessor:
         return read_columns(table, columns), origin
-    return read_matrix(table, card.columns or list(table.frame.columns)), origin
+    features = [Column(**each) for each in card.features or ()]
+    return read_matrix(table, features or card.columns or list(table.frame.columns)), origin
 
 
 def _are_texts(data: ArrayLike | FilePath) -> bool:

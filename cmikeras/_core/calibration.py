@@ -63,7 +63,7 @@ def calibrate(logits: Logits, group: np.ndarray, sizes: Sizes) -> Calibration:
     members, shares = members[:, seen], counts[seen] / len(group)
     # Platt's smoothing keeps rows that are all right from giving certainty.
     doubt = 2 / (len(group) + 2)
-    wanted = (1 - doubt) * (group[:, None] == np.flatnonzero(seen)) + doubt * shares
+    wanted = (1 - doubt) * (group == np.flatnonzero(seen)[:, None]) + doubt * shares[:, None]
     ridge = np.sum(~same, axis=0) / _CROSS_VARIANCE * ~same
 
     def unpack(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,10 +72,11 @@ def calibrate(logits: Logits, group: np.ndarray, sizes: Sizes) -> Calibration:
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         matrix, biases = unpack(values)
-        chances = special.log_softmax(x @ (matrix @ members) + biases, axis=1)
+        # (groups, rows), since NumPy is slow to reduce a short last axis.
+        chances = special.log_softmax((matrix @ members).T @ x.T + biases[:, None], axis=0)
         errors = np.exp(chances) - wanted
-        slope = x.T @ errors @ members.T + ridge * matrix
-        gradient = [np.bincount(owner, slope.diagonal()), errors.sum(0), (slope * ~same).ravel()]
+        slope = (members @ (errors @ x)).T + ridge * matrix
+        gradient = [np.bincount(owner, slope.diagonal()), errors.sum(1), (slope * ~same).ravel()]
         return np.sum(ridge * matrix**2) / 2 - np.sum(wanted * chances), np.concatenate(gradient)
 
     start = np.concatenate([np.ones(len(sizes)), np.log(shares), np.zeros(same.size)])

@@ -134,7 +134,10 @@ def _numbers(table: Table, name: str, column: Column) -> tuple[np.ndarray, Colum
     codes, texts = spellings(table[name])
     bare = [cells.bare_number(text, column.unit) for text in texts]
     bare = [TRUTH.get(text, text) for text in bare] if column.kind == "boolean" else bare
-    marks = cells.decimal_marks(pa.array(bare, pa.string())) or table.marks or known
+    marks = cells.decimal_marks(pa.array(bare, pa.string()))
+    if not marks and table.marks == {","} and separator != ";" and "." in "".join(bare):
+        marks = {".", ","}  # Another column's comma is too little to make 1.250 a thousand.
+    marks = marks or table.marks or known
     point, comma = (np.array([cells.number(text, mark) for text in bare], float) for mark in ".,")
     filled = np.array([bool(text) for text in bare])
     expected = "be yes or no" if column.kind == "boolean" else "be a finite number"

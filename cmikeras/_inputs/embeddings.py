@@ -78,7 +78,7 @@ def _missing(
     cache: sqlite3.Connection, rows: dict[bytes, np.ndarray]
 ) -> Iterator[dict[bytes, np.ndarray]]:
     """Batches, each of one shape, of the rows that the cache lacks."""
-    by_shape = collections.defaultdict(list)
+    by_shape = collections.defaultdict[tuple[int, ...], list](list)
     for key, row in rows.items():
         if not _look_up(cache, key):
             by_shape[row.shape].append((key, row))

@@ -13,7 +13,7 @@ import pandas as pd
 
 from cmikeras._core.attributes import Labels
 from cmikeras._inputs.cells import SYMBOLS, fold
-from cmikeras._inputs.columns import Column, compact, describe, read_column, read_matrix
+from cmikeras._inputs.columns import Column, compact, describe, read_column
 from cmikeras._inputs.limits import MAX_ARCHIVE_BYTES, MAX_CATEGORIES
 from cmikeras._inputs.tables import Table
 
@@ -23,8 +23,6 @@ ID_NAME = re.compile(r"(?i:(^|.*[\W_])(id|uuid))|.*[a-z](Id|ID)")
 _INPUT_KEYS = ("x", "features", "embeddings", "images")
 _TELLING_ROWS = 20  # Fewer can count up, or all differ, by chance.
 _FIRST_LOOK = 2000
-
-read_features = read_matrix
 
 
 def read_arrays(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -162,6 +160,5 @@ def _decides(keys: np.ndarray, classes: np.ndarray, kind: str) -> bool:
     class_of = np.empty(len(distinct), classes.dtype)
     class_of[codes] = classes
     in_ranges = kind != "category" and np.count_nonzero(np.diff(class_of)) < len(set(class_of))
-    return bool((class_of[codes] == classes).all()) and (
-        in_ranges or 5 * len(distinct) <= len(keys)
-    )
+    few = 5 * len(distinct) <= len(keys)
+    return bool((class_of[codes] == classes).all() and (in_ranges or few))

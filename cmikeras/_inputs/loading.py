@@ -67,7 +67,7 @@ def load_task(
 
     # From here on, the same row of every table and of the inputs is the same thing.
     main = int(own is not None and table is not own)
-    rows, paths = np.arange(len(holders[main].frame)), []
+    rows, paths = np.arange(len(holders[main].frame)), list[str]()
     if isinstance(inputs, Path):
         rows, paths = _rows_with_images(inputs, table, uses, notes)
     holders, kept = match_rows(holders, main, rows, uses, notes)
@@ -176,8 +176,7 @@ def _with_features(
         fingerprint(pd.util.hash_pandas_object(v, index=False).to_numpy()) for v in frame.values()
     ]
     digest = run_key({"cells": hashes, "columns": [[c.name, c.kind] for c in columns]})
-    x = typed.select_dtypes("number").fillna(0).to_numpy("float32")
-    return dataclasses.replace(task, x=x, x_digest=digest, frame=typed, features=columns)
+    return dataclasses.replace(task, x=typed, x_digest=digest, frame=typed, features=columns)
 
 
 def _rows_with_images(
@@ -260,28 +259,23 @@ def _given_split(
     split: ArrayLike | FilePath | None, holders: Sequence[Table], uses: dict[str, str], apart: bool
 ) -> np.ndarray | None:
     """Each row's part. If the split came `apart`, its table is the last."""
-    usual = [(table, name) for table in holders if (name := table.find(*_SPLIT_COLUMNS))]
     # Beside a table of labels, a feature may have such a name and mean something else.
-    usual = [
-        (table, name)
-        for table, name in usual
-        if name not in uses and (table is holders[0] or splits.is_split(table, name))
-    ]
+    found = {
+        name: table
+        for table in reversed(holders)
+        if (name := table.find(*_SPLIT_COLUMNS)) and name not in uses
+        if table is holders[0] or splits.is_split(table, name)
+    }
+    if split is not None and not apart:
+        found = _find(holders, "split", str(split))
+    uses |= dict.fromkeys(found, "left out: another split")
     if apart:
-        table = holders[-1]
-        chosen = [(table, table.find(*_SPLIT_COLUMNS) or table.frame.columns[-1])]
-    elif split:
-        chosen, usual = (
-            [(table, name) for name, table in _find(holders, "split", str(split)).items()],
-            [],
-        )
-    else:
-        chosen = usual
-    uses |= {name: "left out: another split" for _, name in usual}
-    for table, name in chosen:
-        uses[name] = "split"
-        return splits.read_split(table, name)
-    return None
+        found = {holders[-1].find(*_SPLIT_COLUMNS) or holders[-1].frame.columns[-1]: holders[-1]}
+    if not found:
+        return None
+    name, table = found.popitem()
+    uses[name] = "split"
+    return splits.read_split(table, name)
 
 
 def _find(holders: Sequence[Table], argument: str, value: Names) -> dict[str, Table]:

@@ -28,8 +28,8 @@ def match_rows(
                 f"The rows of {first.source} and {table.source} were matched by {by}."
                 + (f" {lost:,} of the first have no match, and were left out." if lost else "")
             )
-        for name in {ours, theirs} - {INDEX} if moved or ID_NAME.fullmatch(ours) else ():
-            uses.setdefault(name, "matches the rows")
+        if moved or ID_NAME.fullmatch(ours) or ours in uses:
+            uses |= dict.fromkeys({ours, theirs} - {INDEX, *uses}, "matches the rows")
     held = np.all([place >= 0 for place in places], axis=0)
     return [table.take(at[held]) for table, at in zip(tables, places, strict=True)], rows[held]
 

@@ -37,7 +37,7 @@ def prepare(choice: Choice, task: Task, *, progress: bool) -> tuple[Task, Encode
         task, preprocessor = _preprocess(choice, task, progress)
     preparation = Preparation(ranges, preprocessor)
     if preprocessor and not isinstance(choice, keras.Model):
-        name = f"a dense network on {choice.name}" if choice not in (None, "mlp") else "mlp"
+        name = f"a dense network on {choice.name}" if isinstance(choice, Pretrained) else "mlp"
         build = TableNet(preprocessor, task.x, train).build
         key = run_key({"table": [[each.column.kind, each.width] for each in preprocessor.features]})
         return task, Encoder(name, key, build), preparation

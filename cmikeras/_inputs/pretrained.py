@@ -135,7 +135,7 @@ class Pretrained:
             )
         return backbone
 
-    def _pixel_scale(self) -> tuple[list[float], list[float]]:
+    def _pixel_scale(self) -> tuple[list[float] | float, list[float] | float]:
         settings = self._settings("preprocessor_config.json")
         if "image_std" in settings:
             mean, spread = np.array(settings["image_mean"]), np.array(settings["image_std"])

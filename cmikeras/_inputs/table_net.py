@@ -1,7 +1,6 @@
 """The encoder for a preprocessed table, of stock layers. It widens each batch, never the table."""
 
 import dataclasses
-import itertools
 
 import keras
 import numpy as np

@@ -208,9 +208,9 @@ def _by_columns(sheet: Sheet, source: str) -> Table:
     if unnamed := [at + 1 for at, s in enumerate(series) if at and not s.name and (s != "").any()]:
         sheet.notes.append(f"Columns {unnamed} of {source} were left out for having no name.")
     first = series[0].rename(INDEX) if not names[0] and (series[0] != "").any() else None
-    rows, notes = _between_units_and_totals(series, source)
+    data, notes = _between_units_and_totals(series, source)
     table = Table(pd.DataFrame(), source, sheet.separator, first, notes=(*sheet.notes, *notes))
-    return _assemble([cells for cells in series if cells.name], table).take(rows)
+    return _assemble([cells for cells in series if cells.name], table).take(data)
 
 
 def _between_units_and_totals(series: list[pd.Series], source: str) -> tuple[slice, list[str]]:

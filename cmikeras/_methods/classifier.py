@@ -104,10 +104,12 @@ def _temperature(logits: np.ndarray, classes: np.ndarray, weights: np.ndarray) -
     if not weights.any():
         return 1.0
     doubt = 2 / (len(classes) + 2)
-    wanted = (1 - doubt) * np.eye(logits.shape[1])[classes] + doubt / logits.shape[1]
+    logits = np.ascontiguousarray(logits.T, float)  # NumPy is slow to reduce a short last axis.
+    right = classes == np.arange(len(logits))[:, None]
+    wanted = ((1 - doubt) * right + doubt / len(logits)) * weights
 
     def loss(log_temperature: float) -> float:
-        chances = special.log_softmax(logits / np.exp(log_temperature), axis=1)
-        return -weights @ np.sum(wanted * chances, axis=1)
+        chances = special.log_softmax(logits / np.exp(log_temperature), axis=0)
+        return -np.vdot(wanted, chances)
 
     return float(np.exp(optimize.minimize_scalar(loss, bounds=np.log(_TEMPERATURES)).x))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cmikeras._core.groups import is_complete
+from cmikeras._core.groups import is_complete, select
 from cmikeras._core.methods import METHODS, Method
 from cmikeras._inputs.limits import MIN_COMPLETE_ROWS
 from cmikeras._inputs.splits import hold_out, with_their_subjects
@@ -62,7 +62,7 @@ def _obstacle(task: Task, method: Method) -> str | None:
         return f"balancing needs {MIN_COMPLETE_ROWS} training rows with every label, not {rows}"
     if method.refit:
         held_out = refit_rows(task, 0)
-        labels = task.rows(held_out[complete[held_out]])[1]
+        labels = select(task.labels, held_out[complete[held_out]])
         if any(len(np.unique(labels[name])) < task.sizes[name] for name in task.targets):
             return "too few training rows have every label to refit every class"
     return None

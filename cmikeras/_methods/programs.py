@@ -25,7 +25,7 @@ def loaded_program(start: SubspaceModel, recipe: Recipe, context: Hashable) -> S
         context,
         tuple((variable.shape, variable.dtype) for variable in start.variables),
         tuple(start.attributes.items()),
-        (type(start.penalty), recipe.warmup_steps == 0, start.balance),
+        (type(start.penalty).__name__, recipe.warmup_steps == 0, start.balance),
         (recipe.weight_decay, recipe.constant_rates is None, keras.config.dtype_policy().name),
     )
     values = [variable.numpy() for variable in start.variables]

@@ -33,8 +33,9 @@ def fit_classifier(
     names = task.labels if method.learns_nuisances else task.targets
     sizes = {name: task.sizes[name] for name in names}
     held_out = refit_rows(task, seed) if method.refit else np.array([], "int64")
-    usable = np.flatnonzero(np.any([task.labels[name] >= 0 for name in names], axis=0))
-    x, labels = task.rows(np.setdiff1d(np.intersect1d(task.split["train"], usable), held_out))
+    usable = np.any([task.labels[name] >= 0 for name in names], axis=0)
+    usable[held_out] = False
+    x, labels = task.rows(task.split["train"][usable[task.split["train"]]])
     checkpoint = _Checkpoint(task, held_out)
     model = train(
         method,

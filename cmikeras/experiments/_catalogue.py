@@ -20,6 +20,7 @@ NAMES = (
     "weak_supervision",
     "erasure",
     "methods",
+    "methods_long",
     "adapting",
 )
 
@@ -29,7 +30,7 @@ def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]
 
     Args:
         name: "toy", "mnist", "learning_rates", "celeba", "weak_supervision", "erasure",
-            "methods" or "adapting".
+            "methods", "methods_long" or "adapting".
         profile: By default `Profile.from_environment()`.
     """
     check_choice("name", name, NAMES)

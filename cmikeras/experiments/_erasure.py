@@ -36,7 +36,7 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
     for name, *values in FULL if profile.full else QUICK:
         point = dict(zip(RUN[1:], values, strict=True))
         fixed = {"settings": CONFIGURATIONS[name], "source": profile.mnist}
-        # Few of these runs share a shape, so a long list frees each one's programs with its process.
+        # Few of these runs share a shape, so each one's programs are freed with its process.
         alone = 1 if profile.full else None
         table = sweep(
             trial, [point], fixed=fixed, directory=profile.runs("erasure"), runs_per_process=alone

@@ -11,7 +11,6 @@ import pandas as pd
 from cmikeras import datasets
 from cmikeras._compare.verdict import reach_verdict
 from cmikeras._core.groups import select
-from cmikeras._core.types import Config
 from cmikeras._inputs.digits import NOISE, digit_task
 from cmikeras._inputs.encoders import make_encoder
 from cmikeras._inputs.loading import load_task
@@ -40,11 +39,15 @@ class Setting:
 
 def run(profile: Profile) -> dict[str, pd.DataFrame]:
     """The quick profile runs the digit tasks alone, briefly and with one seed."""
+    return {"methods": measure_all(profile, _settings(profile))}
+
+
+def measure_all(profile: Profile, settings: Iterator[Setting]) -> pd.DataFrame:
     if profile.full and profile.celeba is None:
         raise ValueError("Set CMIKERAS_CELEBA to the folder that holds CelebA.")
     parts, sizes = [], {}
     with tempfile.TemporaryDirectory() as scratch:
-        for setting in _settings(profile):
+        for setting in settings:
             seeds = setting.seeds if profile.full else 1
             parts.append(measure(setting, seeds, profile.runs("methods") or Path(scratch)))
             sizes[setting.name] = " / ".join(
@@ -58,7 +61,7 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
         "rows, which keep both labels in every task",
         "data": f"{profile} Training / validation / test rows: {sizes}",
     }
-    return {"methods": table}
+    return table
 
 
 def measure(setting: Setting, seeds: int, directory: Path) -> pd.DataFrame:
@@ -97,19 +100,6 @@ def one_label_a_row(task: Task) -> Task:
 
 
 def _settings(profile: Profile) -> Iterator[Setting]:
-    if profile.celeba is not None:
-        task = celeba_task(profile.celeba, 64)
-        yield Setting(
-            "CelebA 64x64", "all", task, 0.8, CELEBA_STEPS, "convnet-flip", ["logits"], seeds=1
-        )
-    if profile.full:  # The recommended method and the reference, given time to level off. 7 GB.
-        long: Config = {"batch_size": 400, "learning_rate": 4e-3, "seeds": 1}
-        for correlation, method in ((0.9, "logits"), (0.0, "base")):
-            task = digit_task((2400, 20, 60), correlation=correlation, source=profile.mnist)
-            yield Setting(
-                "digit pairs, long", "all", task, correlation, 9000, "mlp", [method], **long
-            )
-            del task
     # Enough pairs that none is seen twice, as with the paper's endless stream.
     thousands, steps = ((300, 8, 40), 3000) if profile.full else ((100, 4, 8), 1000)
     task = digit_task(thousands, correlation=0.0, source=profile.mnist)

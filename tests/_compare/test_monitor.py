@@ -81,7 +81,7 @@ def test_rows_that_no_mix_explains_get_a_warning_and_no_accuracy(models, opposed
 
 
 def test_too_few_rows_are_refused(models, opposed):
-    with pytest.raises(ValueError, match="at least 30 rows .* Received: 5"):
+    with pytest.raises(ValueError, match=r"at least 30 rows .* Received: 5"):
         cmikeras.predict(models["joint"], opposed[:5], mix="estimate")
     assert len(cmikeras.predict(models["joint"], opposed[:1], mix="training")) == 1
 
@@ -119,7 +119,7 @@ def test_the_intervals_cover_the_shares_of_a_miscalibrated_model():
         a, b = (2 * np.eye(2)[y] + random.normal(size=(rows, 2)) for y in divmod(group, 2))
         return {"a": np.sinh(a + b / 3).astype("float32"), "b": b.astype("float32")}, group
 
-    heads, training = dict.fromkeys(sizes, [None, np.zeros(2)]), np.array([0.4, 0.1, 0.1, 0.4])
+    heads, training = dict.fromkeys(sizes, (None, np.zeros(2))), np.array([0.4, 0.1, 0.1, 0.4])
     for mix in random.dirichlet(np.ones(4), 25):
         (logits, group), new = draw(training, 300), draw(mix, 1500)[0]
         calibration = calibrate(logits, group, sizes)
@@ -144,7 +144,7 @@ def test_the_command_prints_writes_and_draws(models, opposed, tmp_path, capsys):
 
 def test_the_first_format_of_the_calibration_still_reads(fixtures, tmp_path):
     path = shutil.copy(fixtures / "calibrated_model.keras", tmp_path)
-    rows = np.random.default_rng(0).normal(size=(400, 2)) + [1, -1]
+    rows = np.random.default_rng(0).normal([1, -1], size=(400, 2))
     table = cmikeras.monitor(path, rows)
     assert table.share.idxmax() == (1, "0") and table.share.max() > 0.8
 

@@ -13,7 +13,9 @@ from cmikeras._methods.scoring import score
 
 @pytest.fixture(scope="module")
 def task(draw_table):
-    return load_task(draw_table(6000), target="ripe", nuisance="colour")
+    table = draw_table(6000)
+    labels = table[["ripe", "colour"]]
+    return load_task(table[["hue", "grams"]].to_numpy(), labels, target="ripe", nuisance="colour")
 
 
 def fit(task, method, steps):
