@@ -82,3 +82,17 @@ def test_memory_does_not_grow_with_the_images(photos):
         tracemalloc.stop()
     assert len(rows) == 3000
     assert peaks[1] < 3000 * 64 * 64 * 3 / 5
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "white"), [("tif", "float32", 1), ("png", "uint16", 4095)]
+)
+def test_deep_pixels_get_one_scale_for_the_folder(photos, suffix, dtype, white):
+    for row, path in enumerate(sorted(photos.glob("img/*"))):
+        path.unlink()
+        pixels = np.full((8, 8), white * row / 59).astype(dtype)
+        Image.fromarray(pixels).save(path.with_suffix(f".{suffix}"))
+    edit_labels(photos, ".png", f".{suffix}")
+    task = load_task(photos, image_shape=(8, 8, 3))
+    np.testing.assert_allclose(task.x[np.arange(60)][:, 0, 0, 0], np.linspace(0, 255, 60), atol=1.1)
+    assert task.pixel_max == pytest.approx(white, abs=1)
