@@ -13,7 +13,7 @@ from cmikeras._core.prior import class_log_probabilities
 from cmikeras._core.types import ArrayLike
 from cmikeras._inputs.diagnosis import group_names
 from cmikeras._methods.classifier import apply, head_logits
-from cmikeras._methods.reference import Reference
+from cmikeras._methods.reference import Reference, Rows
 from cmikeras.evaluation._mix_check import is_mix
 from cmikeras.evaluation._scorer import GroupScores
 
@@ -39,14 +39,11 @@ def under(reference: Reference, logits: Logits, prior: np.ndarray) -> Logits:
     return {name: ops.convert_to_numpy(each) for name, each in found.items()}
 
 
-def reference_scores(reference: Reference, right: np.ndarray | None = None) -> GroupScores:
-    """The reference rows by group. `right` is `(1, targets, rows)`, where accuracy is wanted."""
-    return GroupScores(
-        reference.group,
-        np.ones((1, 1, len(reference.group)), bool) if right is None else right,
-        len(reference.training_mix),
-        subjects=reference.subjects if len(reference.subjects) else None,
-    )
+def by_group(rows: Rows, groups: int, right: np.ndarray | None = None) -> GroupScores:
+    """`right` is `(1, targets, rows)`, where accuracy is wanted."""
+    right = np.ones((1, 1, len(rows.group)), bool) if right is None else right
+    subjects = rows.subjects if len(rows.subjects) else None
+    return GroupScores(rows.group, right, groups, subjects=subjects)
 
 
 def estimate_mix(reference: Reference, logits: Logits) -> EstimatedMix:
@@ -54,9 +51,10 @@ def estimate_mix(reference: Reference, logits: Logits) -> EstimatedMix:
     shares = estimate_prior(reference.calibration, logits, reference.sizes, "`data`")
     old, new = (
         np.hstack([each[name] - each[name].mean(axis=1, keepdims=True) for name in reference.sizes])
-        for each in (reference.logits, logits)
+        for each in (reference.validation.logits, logits)
     )
-    explained = is_mix(reference_scores(reference), old.astype(float), new.astype(float), shares)
+    known = by_group(reference.validation, len(shares))
+    explained = is_mix(known, old.astype(float), new.astype(float), shares)
     if not explained:
         warnings.warn(
             "No mix of the known groups explains these rows, so more has changed than the mix: a "

@@ -15,6 +15,7 @@ from cmikeras._core.checks import check_choice
 from cmikeras._core.files import atomic_path
 from cmikeras._core.groups import group_labels, select
 from cmikeras._core.types import ArrayLike, FilePath
+from cmikeras._methods.classifier import guesses
 from cmikeras._methods.reference import Reference
 from cmikeras.evaluation._intervals import widen
 from cmikeras.evaluation._mix_check import margins, votes
@@ -47,7 +48,8 @@ def monitor(
         A row for each group, indexed by its classes: its `training_share`, its estimated `share`,
         and a 95% interval from `low` to `high`. They are NaN for a group that calibration never
         saw. `attrs["accuracy"]` maps each `mix` of `predict` to the targets' expected mean
-        accuracy and its interval, `(value, low, high)`. It is empty unless `attrs["explained"]`.
+        accuracy and its interval, `(value, low, high)`, from the test rows of `compare`. It is
+        empty unless `attrs["explained"]`, and those rows hold every group that matters here.
 
     >>> monitor("no-report/model.keras", "new.csv")
     Traceback (most recent call last):
@@ -76,11 +78,12 @@ def monitor(
 def mix_table(
     reference: Reference, logits: Logits, mix: mixes.EstimatedMix, targets: list[str]
 ) -> pd.DataFrame:
-    shares, rows = mix.shares, mixes.reference_scores(reference)
+    shares, validation, test = mix.shares, reference.validation, reference.test
+    rows = mixes.by_group(validation, len(shares))
     prior = (1 - _EVENING) * shares + _EVENING / len(shares)
     posteriors = reference.calibration.posteriors
     old, new = votes(
-        rows, *(posteriors(each, reference.sizes, prior) for each in (reference.logits, logits))
+        rows, *(posteriors(each, reference.sizes, prior) for each in (validation.logits, logits))
     )
 
     def bounds(values: np.ndarray) -> np.ndarray:
@@ -100,15 +103,17 @@ def mix_table(
     table[~reference.calibration.seen] = math.nan
     table.insert(0, "training_share", reference.training_mix)
     guessed = {
-        "even": reference.logits,
-        "training": mixes.under(reference, reference.logits, reference.training_mix),
-        "estimate": mixes.under(reference, reference.logits, shares),
+        "even": test.logits,
+        "training": mixes.under(reference, test.logits, reference.training_mix),
+        "estimate": mixes.under(reference, test.logits, shares),
     }
-    labels, accuracy = select(group_labels(reference.sizes), reference.group), {}
+    labels, accuracy = select(group_labels(reference.sizes), test.group), {}
     for name, found in guessed.items() if mix.explained else ():
-        right = hits(labels, [{target: found[target].argmax(axis=1) for target in targets}])
-        scores = mixes.reference_scores(reference, right)
+        right = hits(labels, [guesses({target: found[target] for target in targets})])
+        scores = mixes.by_group(test, len(shares), right)
         value, lowest, highest = scores.in_mix(shares)
+        if math.isnan(value):  # A group that matters here had no test rows.
+            break
         by_group = np.nan_to_num(scores.means(right[0].mean(axis=0)), nan=value)
         # Around 0.5, the bounds are not clipped and so show how much the mix leaves open.
         doubt = np.abs(bounds((by_group - value + 0.5)[:, None]) - 0.5).max()
@@ -123,6 +128,8 @@ def mix_text(table: pd.DataFrame) -> str:
     lines = [f"The groups among {table.attrs['rows']:,} rows, with 95% intervals:", shown, ""]
     if not table.attrs["explained"]:
         lines.append("No mix of the known groups explains these rows. Do not trust these shares.")
+    elif not table.attrs["accuracy"]:
+        lines.append("The accuracy here is unknown, since one of these groups had no test rows.")
     for name, (value, low, high) in table.attrs["accuracy"].items():
         option = f"--mix {name}{' (the default)' if name == 'even' else ''}:"
         lines.append(

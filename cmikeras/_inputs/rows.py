@@ -60,7 +60,10 @@ class Subset:
         return self.shape[0]
 
     def __getitem__(self, index: np.ndarray) -> np.ndarray:
-        return np.asarray(self._source[self._index[index]])
+        rows, source = self._index[index], self._source
+        # `take` is far faster for narrow rows, but would first copy a strided array whole.
+        packed = isinstance(source, np.ndarray) and source.flags.c_contiguous
+        return np.asarray(source.take(rows, axis=0) if packed else source[rows])
 
 
 def chunks(x: ArrayLike) -> Iterator[np.ndarray]:

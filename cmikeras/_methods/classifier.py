@@ -34,12 +34,17 @@ def head_logits(heads: Heads, features: np.ndarray) -> dict[str, np.ndarray]:
     return {name: features @ kernel + bias for name, (kernel, bias) in heads.items()}
 
 
+def guesses(logits: dict[str, np.ndarray]) -> Labels:
+    return {name: each.argmax(axis=1) for name, each in logits.items()}
+
+
 @dataclasses.dataclass(frozen=True)
 class Classifier:
     trunk: keras.Sequential  # It shares its weights with the model in training.
     heads: Heads
     nuisance_heads: Heads = dataclasses.field(default_factory=dict)  # Where they were learned.
     members: Sequence[Callable[[Path], None]] = ()  # Each adds one to the saved archive.
+    guessed: dict[str, Labels] = dataclasses.field(default_factory=dict)  # By measured part.
 
     @classmethod
     def of(cls, model: SubspaceModel, targets: Sequence[str]) -> "Classifier":
@@ -78,9 +83,6 @@ class Classifier:
 
     def logits(self, x: ArrayLike) -> dict[str, np.ndarray]:
         return head_logits(self.heads, apply(self.trunk, x))
-
-    def guesses(self, x: ArrayLike) -> Labels:
-        return {name: logits.argmax(axis=1) for name, logits in self.logits(x).items()}
 
     def network(self) -> keras.Model:
         """A Functional model of stock layers, which returns each target's logits."""

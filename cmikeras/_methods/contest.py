@@ -22,7 +22,6 @@ from cmikeras._core.files import atomic_path
 from cmikeras._core.methods import METHODS
 from cmikeras._core.runs import Json, run_key, run_once
 from cmikeras._inputs.encoders import Encoder
-from cmikeras._inputs.splits import MEASURED_PARTS
 from cmikeras._inputs.task import Task
 from cmikeras._methods.classifier import Classifier
 from cmikeras._methods.lanes import recorded_advice, side_by_side
@@ -153,8 +152,7 @@ def _record(task: Task, fit: Callable[[], Classifier], path: Path) -> Json:
     except FloatingPointError as error:
         advice = [str(error)]
     else:
-        for part in MEASURED_PARTS:
-            guesses[part] = classifier.guesses(task.rows(task.measured(part))[0])
+        guesses = classifier.guessed
         with atomic_path(path) as temporary:
             classifier.save(temporary)
             digest = _sha256(temporary)

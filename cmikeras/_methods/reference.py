@@ -5,12 +5,15 @@ import io
 import math
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cmikeras._core.calibration import Calibration, Logits, calibrate
 from cmikeras._core.groups import group_numbers, select
+from cmikeras._core.types import Config
+from cmikeras._inputs.splits import MEASURED_PARTS
 from cmikeras._inputs.task import Task
 from cmikeras._methods.classifier import Classifier, Heads, apply, head_logits
 from cmikeras._methods.scoring import training_mix
@@ -22,42 +25,53 @@ _MAX_CELLS, _ROWS_A_GROUP = 1_000_000, (20, 5000)  # Rows times groups bound the
 _PROBE_ROWS = 2000
 
 
+class Rows(NamedTuple):
+    """Labelled rows, as the heads see them."""
+
+    logits: Logits
+    group: np.ndarray
+    subjects: np.ndarray  # Empty if there are none.
+
+
 @dataclasses.dataclass(frozen=True)
 class Reference:
-    """The heads of all labels, their calibration, and the validation rows that it rests on."""
+    """The heads of all labels, their calibration, and the rows that those rest on."""
 
     heads: Heads  # On the layer "encoder", in the order of the groups' axes.
     calibration: Calibration
     training_mix: np.ndarray
-    logits: Logits
-    group: np.ndarray
-    subjects: np.ndarray  # Empty if there are none.
+    validation: Rows
+    test: Rows  # Only for accuracies, which the rows that chose the model would overstate.
 
     @property
     def sizes(self) -> dict[str, int]:
         return {name: len(bias) for name, (_, bias) in self.heads.items()}
 
     @classmethod
-    def of(cls, classifier: Classifier, task: Task, features: np.ndarray) -> "Reference":
-        """For a task with groups. `features` are the trunk's, for its measured validation rows."""
+    def of(cls, classifier: Classifier, task: Task, features: dict[str, np.ndarray]) -> "Reference":
+        """For a task with groups. `features` are the trunk's, for each part's measured rows."""
         learned = classifier.heads | classifier.nuisance_heads
         heads = {name: learned.get(name) or _probe(classifier, task, name) for name in task.sizes}
-        rows = task.measured("validation")
-        group = group_numbers(select(task.labels, rows), task.sizes)
         most = np.clip(_MAX_CELLS // math.prod(task.sizes.values()) ** 2, *_ROWS_A_GROUP)
-        kept = _at_most(int(most), group)
-        logits = head_logits(heads, features[kept])
-        return cls(
-            heads,
-            calibrate(logits, group[kept], task.sizes),
-            training_mix(task).ravel(),
-            logits,
-            group[kept],
-            rows[:0] if task.subjects is None else task.subjects[rows[kept]],
-        )
+
+        def some(part: str) -> Rows:
+            rows = task.measured(part)
+            group = group_numbers(select(task.labels, rows), task.sizes)
+            kept = _at_most(int(most), group)
+            subjects = rows[:0] if task.subjects is None else task.subjects[rows[kept]]
+            return Rows(select(head_logits(heads, features[part]), kept), group[kept], subjects)
+
+        validation, test = map(some, MEASURED_PARTS)
+        calibration = calibrate(validation.logits, validation.group, task.sizes)
+        return cls(heads, calibration, training_mix(task).ravel(), validation, test)
 
     def add_to(self, path: Path) -> None:
         kernels, biases = zip(*self.heads.values(), strict=True)
+        arrays: Config = {}
+        for part, rows in zip(MEASURED_PARTS, (self.validation, self.test), strict=True):
+            joined = np.hstack(list(rows.logits.values())).astype("float32")
+            arrays |= {f"{part}_{key}": each for key, each in rows._asdict().items()}
+            arrays[f"{part}_logits"] = joined
         with zipfile.ZipFile(path, "a") as archive, archive.open(_MEMBER, "w") as member:
             np.savez(
                 member,
@@ -69,9 +83,7 @@ class Reference:
                 matrix=self.calibration.matrix,
                 biases=self.calibration.biases,
                 training_mix=self.training_mix,
-                logits=np.hstack(list(self.logits.values())).astype("float32"),
-                group=self.group,
-                subjects=self.subjects,
+                **arrays,
             )
 
     @classmethod
@@ -104,9 +116,10 @@ class Reference:
             {name: [kernel, by_name("bias")[name]] for name, kernel in by_name("kernel").items()},
             Calibration(found["matrix"], found["biases"]),
             found["training_mix"],
-            by_name("logits"),
-            found["group"],
-            found["subjects"],
+            *(
+                Rows(by_name(f"{part}_logits"), found[f"{part}_group"], found[f"{part}_subjects"])
+                for part in MEASURED_PARTS
+            ),
         )
 
 

@@ -6,12 +6,13 @@ import functools
 import keras
 import numpy as np
 
-from cmikeras._core.groups import group_numbers
+from cmikeras._core.groups import group_numbers, select
 from cmikeras._core.methods import Method
 from cmikeras._inputs.encoders import Encoder
 from cmikeras._inputs.limits import MIN_GROUP_ROWS
+from cmikeras._inputs.splits import MEASURED_PARTS
 from cmikeras._inputs.task import Task
-from cmikeras._methods.classifier import Classifier, apply
+from cmikeras._methods.classifier import Classifier, apply, guesses, head_logits
 from cmikeras._methods.entrants import refit_rows
 from cmikeras._methods.recipe import Recipe
 from cmikeras._methods.reference import Reference
@@ -49,17 +50,22 @@ def fit_classifier(
         # The classes' accuracies alone would favour the checkpoint that leans most.
         callbacks=[progress, checkpoint] if task.has_groups else [progress],
     )
-    x, labels = task.rows(task.measured("validation"))
-    classifier = checkpoint.classifier(model)
-    features = apply(classifier.trunk, x)
-    if not task.has_groups:
-        return classifier.calibrated(features, labels, np.ones(len(x)))
-    group = group_numbers(labels, task.sizes)
-    shares = 1.0 if method.balances else training_mix(task).ravel()[group]
-    weights = shares / np.maximum(np.bincount(group)[group], MIN_GROUP_ROWS)
-    classifier = classifier.calibrated(features, labels, weights)
-    reference = Reference.of(classifier, task, features)
-    return dataclasses.replace(classifier, members=[reference.add_to])
+    return _finished(checkpoint.classifier(model), task, method)
+
+
+def _finished(classifier: Classifier, task: Task, method: Method) -> Classifier:
+    """Calibrated, and with its guesses. The trunk sees each measured row once."""
+    features = {p: apply(classifier.trunk, task.rows(task.measured(p))[0]) for p in MEASURED_PARTS}
+    labels = select(task.labels, task.measured("validation"))
+    weights = np.ones(len(features["validation"]))
+    if task.has_groups:
+        group = group_numbers(labels, task.sizes)
+        shares = 1.0 if method.balances else training_mix(task).ravel()[group]
+        weights = shares / np.maximum(np.bincount(group)[group], MIN_GROUP_ROWS)
+    classifier = classifier.calibrated(features["validation"], labels, weights)
+    members = [Reference.of(classifier, task, features).add_to] if task.has_groups else []
+    guessed = {part: guesses(head_logits(classifier.heads, features[part])) for part in features}
+    return dataclasses.replace(classifier, members=members, guessed=guessed)
 
 
 class _Checkpoint(WorstGroupCheckpoint):
@@ -81,5 +87,5 @@ class _Checkpoint(WorstGroupCheckpoint):
             logits = self.classifier(model).logits(self._x)
         else:
             logits = apply(model._quick_call(), self._x)
-        guesses = {name: logits[name].argmax(axis=1) for name in self._task.targets}
-        return float(score(self._task, "validation", [guesses]).standing()[0])
+        guessed = guesses({name: logits[name] for name in self._task.targets})
+        return float(score(self._task, "validation", [guessed]).standing()[0])

@@ -97,7 +97,8 @@ def _on_faces(root: str, directory: Path) -> pd.DataFrame:
     methods = ["base", "joint", "cmi+joint"]
     for each in train_all(task, encoder, methods, recipe, 3, directory, progress=True):
         reference = Reference.read(each.model)
-        validation = reference.logits, select(group_labels(task.sizes), reference.group)
+        held = reference.validation
+        validation = held.logits, select(group_labels(task.sizes), held.group)
         test = all_logits(keras.saving.load_model(each.model), reference, x), labels
         about = {"labels": "all", "method": each.method, "seed": each.seed}
         rows += [about | row for row in _adapted(validation, test, 0.8)]

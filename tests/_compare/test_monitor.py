@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import shutil
 import zipfile
 
 import numpy as np
@@ -12,11 +11,12 @@ from PIL import Image
 
 import cmikeras
 from cmikeras._compare.mixes import estimate_mix
-from cmikeras._compare.monitoring import mix_table
+from cmikeras._compare.monitoring import mix_table, mix_text
 from cmikeras._core.calibration import calibrate
+from cmikeras._core.groups import select
 from cmikeras._inputs.loading import load_task
 from cmikeras._methods.entrants import choose_methods, refit_rows
-from cmikeras._methods.reference import Reference
+from cmikeras._methods.reference import Reference, Rows
 from cmikeras.cli import main
 
 ROLES = {"target": "ripe", "nuisance": "colour"}
@@ -99,13 +99,30 @@ def test_a_model_without_a_usable_calibration_says_so(models, opposed, tmp_path)
     assert len(cmikeras.predict(path, opposed)) == len(opposed)
 
 
+def without_group_1(rows):
+    kept = rows.group != 1
+    return Rows(select(rows.logits, kept), rows.group[kept], rows.subjects)
+
+
+def test_the_expected_accuracy_rests_on_the_test_rows_alone(models, opposed, tmp_path):
+    known = Reference.read(models["joint"])
+    wrong = known.test._replace(group=3 - known.test.group)
+    found = []
+    for test in (wrong, without_group_1(known.test)):
+        path = rewritten(models["joint"], tmp_path / "model.keras", lambda _: None)
+        dataclasses.replace(known, test=test).add_to(path)
+        found.append(cmikeras.monitor(path, opposed))
+    assert found[0].attrs["accuracy"]["even"][0] < 0.25
+    assert "accuracy here is unknown" in mix_text(found[1])
+    assert found[0].share.equals(found[1].share)
+
+
 def test_a_group_that_calibration_never_saw_has_no_share(models, draw_table, tmp_path):
     known = Reference.read(models["joint"])
-    kept = known.group != 1
-    logits, group = {name: each[kept] for name, each in known.logits.items()}, known.group[kept]
-    calibration = calibrate(logits, group, known.sizes)
+    rows = without_group_1(known.validation)
+    calibration = calibrate(rows.logits, rows.group, known.sizes)
     path = rewritten(models["joint"], tmp_path / "model.keras", lambda _: None)
-    dataclasses.replace(known, logits=logits, group=group, calibration=calibration).add_to(path)
+    dataclasses.replace(known, validation=rows, calibration=calibration).add_to(path)
     with pytest.warns(UserWarning, match=r"never saw .*\(ripe: no, colour: red\)"):
         table = cmikeras.monitor(path, draw_table(300, seed=2), chart=tmp_path / "mix.svg")
     assert table.share.isna().tolist() == table.high.isna().tolist() == [False, True, False, False]
@@ -123,7 +140,8 @@ def test_the_intervals_cover_the_shares_of_a_miscalibrated_model():
     for mix in random.dirichlet(np.ones(4), 25):
         (logits, group), new = draw(training, 300), draw(mix, 1500)[0]
         calibration = calibrate(logits, group, sizes)
-        reference = Reference(heads, calibration, training, logits, group, group[:0])
+        rows = Rows(logits, group, group[:0])
+        reference = Reference(heads, calibration, training, rows, rows)
         table = mix_table(reference, new, estimate_mix(reference, new), ["a"])
         covered += list((table.low <= mix) & (mix <= table.high))
         alarms += not table.attrs["explained"]
@@ -140,13 +158,6 @@ def test_the_command_prints_writes_and_draws(models, opposed, tmp_path, capsys):
     assert table.share["no", "red"] == pytest.approx(0.45, abs=0.05)
     assert np.ptp(Image.open(tmp_path / "mix.png").convert("L")) > 200
     assert main(command) == 2 and "--overwrite" in capsys.readouterr().err
-
-
-def test_the_first_format_of_the_calibration_still_reads(fixtures, tmp_path):
-    path = shutil.copy(fixtures / "calibrated_model.keras", tmp_path)
-    rows = np.random.default_rng(0).normal([1, -1], size=(400, 2))
-    table = cmikeras.monitor(path, rows)
-    assert table.share.idxmax() == (1, "0") and table.share.max() > 0.8
 
 
 def test_the_entrants_follow_the_labels(draw_table):

@@ -103,3 +103,15 @@ def test_the_card_holds_the_preprocessor(result):
     features = read_model(result.model)[1].preparation.preprocessor.features
     assert [feature.column.kind for feature in features] == ["number", "category", "text"]
     assert features[0].flags_gaps
+
+
+def test_a_model_of_the_third_format_still_predicts_and_monitors(fixtures):
+    path = fixtures / "compare_model_3.keras"
+    rows = [(0, "card", "sour"), (4, "wood", ""), (None, "tin", "Soft, sweet"), (2, "card", "hard")]
+    new = pd.DataFrame(rows, columns=["hue", "crate", "note"]).assign(picked="2025-01-02")
+    stored = {"even": [0.016, 0.9935, 0.9378, 0.5016], "training": [0.0263, 0.9703, 0.8113, 0.5985]}
+    for mix, expected in stored.items():
+        table = cmikeras.predict(path, new, probabilities=True, mix=mix)
+        np.testing.assert_allclose(table.ripe_probability_yes, expected, atol=2e-4)
+    mix = cmikeras.monitor(path, new.iloc[[0, 0, 0, 1] * 10])
+    assert mix.share["no", "hill"] == pytest.approx(0.726, abs=1e-3)

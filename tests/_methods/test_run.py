@@ -6,7 +6,7 @@ from cmikeras._core.methods import METHODS
 from cmikeras._inputs.encoders import make_encoder
 from cmikeras._inputs.loading import load_task
 from cmikeras._methods import run
-from cmikeras._methods.classifier import Classifier
+from cmikeras._methods.classifier import Classifier, guesses
 from cmikeras._methods.contest import make_recipe
 from cmikeras._methods.scoring import score
 
@@ -43,7 +43,7 @@ def test_dfr_keeps_the_checkpoint_whose_refit_is_best(task, monkeypatch):
     x = task.rows(task.measured("validation"))[0]
 
     def worst(classifier):
-        return score(task, "validation", [classifier.guesses(x)]).worst().value
+        return score(task, "validation", [guesses(classifier.logits(x))]).worst().value
 
     def watched(*arguments):
         scores.append(worst(found := refit(*arguments)))

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -19,6 +20,7 @@ from cmikeras._inputs.encoders import make_encoder
 from cmikeras._inputs.loading import load_task
 from cmikeras._methods.contest import make_recipe, train_all
 from cmikeras.models import SubspaceModel
+from cmikeras.models._training.stacks import fit_in_stacks
 
 TURNS, SEEDS = 9, 3
 
@@ -79,9 +81,9 @@ def batched(task, recipe, seeds):
 
 
 def seconds(job):
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
+    """A job that times a part of itself returns that time."""
+    start, own = time.perf_counter(), job()
+    return own or time.perf_counter() - start
 
 
 def main(path):
@@ -89,13 +91,25 @@ def main(path):
     encoder = make_encoder(None, task)
     recipe = make_recipe(task, encoder)
 
-    def runs(method):
+    def runs(*methods):
         with tempfile.TemporaryDirectory() as out:
-            train_all(task, encoder, [method], recipe, SEEDS, Path(out), progress=False)
+            train_all(task, encoder, methods, recipe, SEEDS, Path(out), progress=False)
+
+    def training_alone():
+        spent = []
+
+        def timed(*arguments, **options):
+            spent.append(seconds(lambda: fit_in_stacks(*arguments, **options)))
+
+        with mock.patch("cmikeras._methods.training.fit_in_stacks", timed):
+            runs("base")
+        return sum(spent)
 
     rivals = {
         "bare loop": (bare(task, encoder, recipe), 1),
         "Base run": (lambda: runs("base"), SEEDS),
+        "its training and checkpoints": (training_alone, SEEDS),
+        "four methods side by side": (lambda: runs("base", "weights", "logits", "dro"), 4 * SEEDS),
         "CMI run": (lambda: runs("cmi"), SEEDS),
         "one seed, batched form": (batched(task, recipe, 1), 1),
         "three seeds, batched": (batched(task, recipe, SEEDS), SEEDS),
@@ -110,9 +124,8 @@ def main(path):
         "against the bare loop": turns.div(turns["bare loop"], axis=0).median(),
         "seconds to compile": (pd.Series(first) - turns.median()) * [n for _, n in rivals.values()],
     }
-    print(
-        f"{recipe.steps:,} steps, median of {TURNS} turns", pd.DataFrame(table).round(2), sep="\n"
-    )
+    print(f"{recipe.steps:,} steps, median of {TURNS} turns")
+    print(pd.DataFrame(table).round(2).to_string())
 
 
 if __name__ == "__main__":

@@ -46,7 +46,6 @@ def boosted(train, test, seed):
 
 
 def with_share(people, share, out):
-    """The rows of the curve, and the saved model."""
     train, test = people.split == "train", people[people.split == "test"]
     hidden = train & ~people.index.isin(people[train].sample(frac=share, random_state=0).index)
     few = people.assign(sex=people.sex.mask(hidden))
@@ -57,11 +56,14 @@ def with_share(people, share, out):
         **result.table.test_worst_group,
     }
     table = pd.DataFrame({"share": share, "method": list(found), "worst_group": found.values()})
-    return table.assign(recommended=result.recommended), result.model
+    return table.assign(recommended=result.recommended)
 
 
-def in_new_mixes(model, test):
-    """Accuracy under each `mix`, and how often `monitor` is right, on draws from the test rows."""
+def in_new_mixes(people, out):
+    """Accuracy under each `mix`, and how often `monitor` is right, on rows kept from `compare`."""
+    test = people[people.split == "test"].sample(frac=0.5, random_state=0)
+    roles = {"target": "income", "nuisance": "sex", "methods": "joint"}
+    model = cmikeras.compare(people.drop(test.index), out=out, overwrite=True, **roles).model
     (network, card), reference = read_model(model), Reference.read(model)
     logits = mixes.all_logits(network, reference, read_new_rows(test, card)[0])
     group, random = test.groupby(["income", "sex"]).ngroup().to_numpy(), np.random.default_rng(0)
@@ -98,14 +100,14 @@ def in_new_mixes(model, test):
 
 def main(path, runs, results=None):
     people = pd.read_csv(path)
-    curve, models = zip(*(with_share(people, s, Path(runs, f"{s}")) for s in SHARES), strict=True)
+    curve = [with_share(people, share, Path(runs, f"{share}")) for share in SHARES]
     with warnings.catch_warnings(action="ignore"):
-        mixed = in_new_mixes(models[-1], people[people.split == "test"])
+        mixed = in_new_mixes(people, Path(runs, "mixes"))
     settings = {
         "census_labels": "compare's defaults; the share is of the training rows that keep their "
         "sex; the worst group's test accuracy, as a mean of three seeds but for the saved model",
-        "census_mixes": f"the model that compare saves with all labels; {DRAWS} draws of {ROWS} "
-        "test rows for each mix; accuracy on all test rows, reweighted",
+        "census_mixes": f"the joint model with all labels; for each mix, {DRAWS} draws of {ROWS} "
+        "from the half of the test rows that compare never saw; accuracy on that half, reweighted",
     }
     for (name, text), table in zip(settings.items(), (pd.concat(curve), mixed), strict=True):
         print(table.round(3).to_string(index=False))

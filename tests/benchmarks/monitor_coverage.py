@@ -2,7 +2,7 @@
 
 python tests/benchmarks/monitor_coverage.py [TRIALS]
 
-Each trial draws new calibration rows, a new mix and new rows. The model is miscalibrated on
+Each trial draws new validation and test rows, a new mix and new rows. The model is miscalibrated on
 purpose: overconfident, biased, and with each attribute leaking into the other.
 """
 
@@ -17,7 +17,7 @@ from cmikeras._compare.mixes import estimate_mix, under
 from cmikeras._compare.monitoring import mix_table
 from cmikeras._core.calibration import calibrate
 from cmikeras._core.groups import group_labels
-from cmikeras._methods.reference import Reference
+from cmikeras._methods.reference import Reference, Rows
 
 # Classes; how far apart each attribute's lie, in units of the noise; calibration rows; new rows.
 CASES = {
@@ -50,12 +50,13 @@ def trial(random, classes, gaps, old_rows, new_rows):
     sizes, groups = dict(zip("ab", classes, strict=True)), math.prod(classes)
     training = np.where(np.arange(groups) % 3 == 0, 9.0, 1.0)
     training /= training.sum()
-    group = random.choice(groups, old_rows, p=training)
-    logits = draw(random, sizes, gaps, group)[0]
-    heads = {name: [None, np.zeros(size)] for name, size in sizes.items()}
-    reference = Reference(
-        heads, calibrate(logits, group, sizes), training, logits, group, group[:0]
+    validation, test = (
+        Rows(draw(random, sizes, gaps, group)[0], group, group[:0])
+        for group in random.choice(groups, (2, old_rows), p=training)
     )
+    heads = {name: [None, np.zeros(size)] for name, size in sizes.items()}
+    calibration = calibrate(validation.logits, validation.group, sizes)
+    reference = Reference(heads, calibration, training, validation, test)
     mix = random.dirichlet(np.ones(groups))
     new = draw(random, sizes, gaps, random.choice(groups, new_rows, p=mix))[0]
     table = mix_table(reference, new, estimate_mix(reference, new), ["a"])

@@ -44,19 +44,27 @@ def run(*data, **options):
     return result._verdict.task
 
 
-def peer(name, task, x, make):
-    """`make(seed)` is a pipeline. It learns from the training rows that have a group."""
+def peer(name, task, x, make, strengths=(None,)):
+    """`make(seed, strength)` is a pipeline. It learns from the training rows that have a group."""
     labels = pd.DataFrame(task.labels)
     y, group = labels[task.targets[0]].to_numpy(), labels.groupby(list(labels)).ngroup().to_numpy()
     train, test = task.split["train"], task.measured("test")
-    train, worst = train[(labels.iloc[train] >= 0).all(axis=1)], []
-    for seed in range(3):
-        model, weights = make(seed), compute_sample_weight("balanced", group[train])
+    train = train[(labels.iloc[train] >= 0).all(axis=1)]
+
+    def worst(part, seed, strength):
+        model, weights = make(seed, strength), compute_sample_weight("balanced", group[train])
         model.fit(x.iloc[train], y[train], **{f"{model.steps[-1][0]}__sample_weight": weights})
-        right = pd.Series(model.predict(x.iloc[test]) == y[test])
-        worst.append(right.groupby(group[test]).mean().min())
-    print(f"Worst group of {name}, with group weights: {np.mean(worst):.3f}")
+        rows = task.measured(part)
+        return pd.Series(model.predict(x.iloc[rows]) == y[rows]).groupby(group[rows]).mean().min()
+
+    best = max(strengths, key=lambda strength: worst("validation", 0, strength))
+    found = np.mean([worst("test", seed, best) for seed in range(3)])
+    print(f"Worst group of {name}, with group weights: {found:.3f}")
     print(f"Test rows in each group: {np.unique(group[test], return_counts=True)[1].tolist()}")
+
+
+def logistic(first):
+    return lambda _, strength: make_pipeline(first, LogisticRegression(C=strength, max_iter=1000))
 
 
 def table(data, frame, target, nuisance):
@@ -64,7 +72,7 @@ def table(data, frame, target, nuisance):
     x = frame.drop(columns=[target, nuisance, "split"], errors="ignore")
     x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
     boosting = HistGradientBoostingClassifier
-    peer("gradient boosting", task, x, lambda seed: make_pipeline(boosting(random_state=seed)))
+    peer("gradient boosting", task, x, lambda seed, _: make_pipeline(boosting(random_state=seed)))
 
 
 def census(path):
@@ -86,8 +94,8 @@ def reviews(path, encoder=None):
     others = ["stars", "ambiance", "noise", "is_original"]
     roles = {"target": "food", "nuisance": "service", "text": "text", "subject": "review"}
     task = run(path, ignore=others, encoder=encoder, **roles)
-    model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression())
-    peer("TF-IDF", task, pd.read_csv(path).text, lambda _: model)
+    words = logistic(TfidfVectorizer(ngram_range=(1, 2)))
+    peer("TF-IDF", task, pd.read_csv(path).text, words, (1, 10, 100))
 
 
 def celeba(root, every=None):
@@ -117,8 +125,8 @@ def celeba(root, every=None):
         )
         whole = time.process_time() - start
     print(f"{len(task.x):,} images; CPU seconds: call {whole:.0f}, its embedding {passes[0]:.0f}")
-    model = make_pipeline(StandardScaler(), LogisticRegression(C=1e-3))
-    peer("logistic regression on the embeddings", task, pd.DataFrame(task.x), lambda _: model)
+    linear, x = logistic(StandardScaler()), pd.DataFrame(task.x)
+    peer("logistic regression on the embeddings", task, x, linear, (1e-5, 1e-4, 1e-3, 1e-2))
 
 
 if __name__ == "__main__":

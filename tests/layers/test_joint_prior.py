@@ -127,3 +127,14 @@ def test_it_is_saved_and_exported_within_a_model(layer, tmp_path):
     model.export(tmp_path / "served", verbose=False)
     served = tf.saved_model.load(tmp_path / "served")
     np.testing.assert_allclose(served.serve(logits)["a"], expected["a"], atol=1e-5)
+
+
+def test_the_first_files_of_the_joint_model_and_the_layer_still_load(fixtures):
+    model, prior = (
+        keras.saving.load_model(fixtures / f"joint_{name}.keras") for name in ("model", "prior")
+    )
+    expected = np.load(fixtures / "joint.npz")
+    logits = model.predict(expected["x"])
+    np.testing.assert_allclose(model.prior, expected["prior"], atol=1e-6)
+    np.testing.assert_allclose(logits["a"], expected["logits"], atol=1e-5)
+    np.testing.assert_allclose(prior(logits)["a"], expected["adapted"], atol=1e-4)
