@@ -56,6 +56,7 @@ bench: .venv/has-bench  ## Run it on a quiet machine.
 	$(BIN)/python tests/benchmarks/bench_sweep_memory.py
 	$(ONE_THREAD) $(BIN)/python tests/benchmarks/bench_erasers.py
 	$(BIN)/python tests/benchmarks/bench_image_folders.py
+	$(BIN)/python tests/benchmarks/bench_tables.py
 
 # It installs nothing, so that it tests the backend and the GPU libraries that you have.
 gpu-check:

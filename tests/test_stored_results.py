@@ -104,3 +104,42 @@ def test_a_cmi_step_costs_about_as_much_as_a_stock_one():
     value = stored("benchmarks").set_index("what")["value"]
     assert value["Base"] < value["CMI"] < value["PyTorch CMI"]
     assert value["CMI / stock Keras, best"] < 1.3
+
+
+def test_balancing_leads_with_all_labels_and_the_joint_model_with_one_a_row():
+    runs = stored("methods").query("correlation > 0")
+    worst = runs.pivot_table("test_worst_group", "method", ["data", "labels"])
+    assert worst["digit pairs", "all"]["logits"] > worst["digit pairs", "all"]["cmi"] + 0.03
+    for name in ("digit pairs", "CelebA 32x32"):
+        assert worst[name, "one a row"]["cmi"] > worst[name, "one a row"]["base"] + 0.03
+        assert worst[name, "one a row"].idxmax() == "joint"
+    unmoved = runs.query("data == 'digit pairs' and test_correlation == correlation")
+    assert unmoved.loc[unmoved["accuracy"].idxmax(), "method"] == "base"
+
+
+def test_adapting_matches_base_where_it_was_trained_and_wins_where_that_is_reversed():
+    means = stored("adapting").groupby(["data", "labels", "method", "test_correlation"]).mean()
+    pairs = means.loc["digit pairs", "all"]
+    assert pairs.adapted["joint", 0.9] > pairs.accuracy["base", 0.9] - 0.015
+    assert pairs.adapted["joint", 0.9] > pairs.training_prior["joint", 0.9] - 0.005
+    assert pairs.adapted["joint", -0.9] >= 0.9
+    assert (pairs.estimate_error["joint"] < 0.1).all()
+    faces = [stored(name).query("test_correlation == -0.8") for name in ("methods", "methods_long")]
+    others = [*(each.accuracy for each in faces), stored("celeba_accuracy").anticorrelated]
+    assert means.adapted["CelebA 32x32", "all", "joint", -0.8] > max(map(max, others))
+
+
+def test_no_seed_collapses_with_one_label_a_row():
+    runs = stored("adapting").query("labels == 'one a row' and method == 'cmi+joint'")
+    opposed = runs.query("test_correlation == -0.9")
+    assert len(opposed) == 20
+    assert opposed.accuracy.mean() >= 0.78 and opposed.adapted.min() >= 0.87
+
+
+def test_a_twentieth_of_the_census_nuisance_labels_is_enough():
+    curve = stored("census_labels").pivot_table("worst_group", "method", "share")
+    assert (curve.loc[["joint", "saved model"]] >= 0.78).all(axis=None)
+    assert (curve.loc["joint"] > curve.loc["boosted trees"] - 0.01).all()
+    mixes = stored("census_mixes").set_index("mix")
+    assert mixes.estimate["as trained"] > mixes.training["as trained"] - 0.005
+    assert (mixes.shares_covered >= 0.9).all()

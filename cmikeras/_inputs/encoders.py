@@ -24,6 +24,7 @@ from cmikeras._inputs.task import Task
 
 BUILT_IN = ("mlp", "convnet", "convnet-flip")
 _IMAGE_SIZE = 64
+_EMBEDDING_DECAY = 4.0  # Hundreds of features could otherwise learn a rare group by heart.
 
 Choice: TypeAlias = str | keras.Model | Pretrained | None
 
@@ -37,6 +38,7 @@ class Encoder:
     build: Callable[..., keras.Sequential]
     learning_rate: float = 1e-3
     notes: tuple[str, ...] = ()
+    weight_decay: float = 0.0
 
 
 def open_encoder(encoder: keras.Model | FilePath | None) -> Choice:
@@ -107,7 +109,8 @@ def make_encoder(encoder: str | keras.Model | None, task: Task) -> Encoder:
 
 def on_embeddings(task: Task) -> Encoder:
     """What is trained on a pretrained model's vectors: one linear layer."""
-    return Encoder("linear", "linear", _standardised(task.rows(task.split["train"])[0], hidden=()))
+    build = _standardised(task.rows(task.split["train"])[0], hidden=())
+    return Encoder("linear", "linear", build, weight_decay=_EMBEDDING_DECAY)
 
 
 def _standardised(

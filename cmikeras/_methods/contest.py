@@ -64,6 +64,7 @@ def make_recipe(
         size,
         _CHECKS,
         learning_rate or encoder.learning_rate,
+        encoder.weight_decay,
         # However short the run, most of its checkpoints have the penalty at full strength.
         warmup_steps=min(steps // 10, _MAX_WARMUP),
         ramp_steps=min(steps // 4, Recipe.ramp_steps),

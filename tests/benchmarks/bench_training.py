@@ -78,7 +78,8 @@ def ours(
 ):
     one = batch(rows, attributes, classes)
     kinds = dict.fromkeys(names or one[1], classes)
-    model = SubspaceModel(network(SHAPE, 5 * attributes), kinds, penalty=penalty, seed=0)
+    encoder, balance = network(SHAPE, 5 * attributes), options.pop("balance", None)
+    model = SubspaceModel(encoder, kinds, penalty=penalty, balance=balance, seed=0)
     model.compile(**options)
     return timer(model, data or cached(one), 25 if rows > 100 or attributes > 2 else 100)
 
@@ -175,7 +176,7 @@ def summary(what, unit, turns):
 
 def step_times():
     """The rivals that differ least take their turns closest to CMI's."""
-    rivals = stripped_down() | {"Base": ours(None)}
+    rivals = stripped_down() | {"Joint": ours(None, balance="joint"), "Base": ours(None)}
     if ON_TENSORFLOW:
         rivals["stock Keras, no XLA"] = stock(False)
     rivals |= {"stock Keras, XLA": stock(True), "CMI": ours()}
@@ -195,7 +196,7 @@ def step_times():
     ms = time_in_turns(rivals | variants)
     ms["stock Keras, best"] = ms[ms.filter(like="stock Keras,").median().idxmin()]
     pairs = [(top, "stock Keras, best") for top in ("CMI", "Base", "stock Keras with CMIPenalty")]
-    pairs += [(name, "CMI") for name in variants]
+    pairs += [("Joint", "Base"), *((name, "CMI") for name in variants)]
     rows = [summary(name, "ms a step", turns) for name, turns in ms.items()]
     rows += [summary(f"{top} / {bottom}", "ratio", ms[top] / ms[bottom]) for top, bottom in pairs]
     return [*rows, ("all rivals in one process", "peak MB", peak_megabytes())]
