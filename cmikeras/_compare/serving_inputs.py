@@ -33,7 +33,8 @@ class ServingInputs:
         if kind == "category":
             return self._category(feature)
         if kind == "text":
-            return self._embedding(text_model) if text_model else self._terms(feature)
+            steps = [*([self._embedding(text_model)] if text_model else []), self._terms(feature)]
+            return lambda cells: tf.concat([tf.cast(step(cells), "float32") for step in steps], 1)
 
         def numbers(cells: Tensor) -> Tensor:
             values = _days(cells) if kind == "date" else tf.cast(cells, "float64")
@@ -60,7 +61,7 @@ class ServingInputs:
         return step
 
     def _terms(self, feature: Feature) -> Callable[[Tensor], Tensor]:
-        translate = self._translation(words.word_table())
+        translate, width = self._translation(words.word_table()), feature.width - feature.embedded
         numbers = self._lookup(
             {
                 " ".join(term.split()[::order]): number
@@ -73,13 +74,13 @@ class ServingInputs:
         def step(cells: Tensor) -> Tensor:
             found = tf.strings.split(translate(cells)).to_tensor(words.STOP)
             clause = tf.cumsum(tf.cast(found == words.STOP, "int32"), axis=1)
-            terms = [tf.zeros((tf.shape(cells)[0], feature.width), "int32"), numbers(found)]
+            terms = [tf.zeros((tf.shape(cells)[0], width), "int32"), numbers(found)]
             for gap in range(1, words.REACH + 1):
                 pairs = numbers(found[:, :-gap] + " " + found[:, gap:])
                 terms.append(tf.where(clause[:, :-gap] == clause[:, gap:], pairs, 0))
             ordered = tf.sort(tf.concat(terms, axis=1), direction="DESCENDING")
             distinct = tf.where(ordered == tf.roll(ordered, 1, axis=1), 0, ordered)
-            return tf.math.top_k(distinct, feature.width).values
+            return tf.math.top_k(distinct, width).values
 
         return step
 

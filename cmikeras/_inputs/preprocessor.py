@@ -21,7 +21,7 @@ class Feature:
 
     A number gives itself, and a date its `calendar`. A gap gives `fill`, and is flagged in one more
     value if training rows had gaps. A category gives its place in `vocabulary`, from 1, or else 0.
-    A text gives the places of its terms, or its embedding.
+    A text gives its embedding, if there is a model for that, and then the places of its terms.
     """
 
     column: Column
@@ -29,6 +29,7 @@ class Feature:
     fill: float = 0.0
     flags_gaps: bool = False
     vocabulary: list[str] = dataclasses.field(default_factory=list)
+    embedded: int = 0  # How much of `width` is an embedding.
 
     @classmethod
     def from_config(cls, config: Config) -> "Feature":
@@ -59,11 +60,12 @@ class Preprocessor:
                 )
                 common = counts.index[counts >= _MIN_CATEGORY_ROWS]
                 feature = Feature(column, vocabulary=list(common[: _MAX_CATEGORIES // categorical]))
-            elif column.kind == "text" and text_model:
-                feature = Feature(column, text_model.frozen.model.output_shape[1])
             elif column.kind == "text":
                 vocabulary, width = words.common_terms(cells.tolist())
-                feature = Feature(column, width, vocabulary=vocabulary)
+                embedded = text_model.frozen.model.output_shape[1] if text_model else 0
+                feature = Feature(
+                    column, embedded + width, vocabulary=vocabulary, embedded=embedded
+                )
             else:
                 known = (values := as_numbers(cells))[~np.isnan(values)]
                 gaps = flag_gaps and len(known) < len(values)
@@ -90,10 +92,11 @@ class Preprocessor:
             cells, kind = frame[feature.column.name], feature.column.kind
             if kind == "category":
                 x[:, place.start] = cells.cat.set_categories(feature.vocabulary).cat.codes + 1.0
-            elif kind == "text" and self.text_model:
-                x[:, place] = self.text_model.embed(cells.tolist(), progress=progress)
             elif kind == "text":
-                words.number_terms(cells, feature.vocabulary, x[:, place])
+                embedding, terms = np.split(x[:, place], [feature.embedded], axis=1)
+                words.number_terms(cells, feature.vocabulary, terms)
+                if self.text_model:
+                    embedding[:] = self.text_model.embed(cells.tolist(), progress=progress)
             else:
                 gaps = np.isnan(values := as_numbers(cells))
                 values = np.where(gaps, feature.fill, values)

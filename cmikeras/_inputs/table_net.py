@@ -36,7 +36,8 @@ class _Units:
 
 class TableNet:
     """Numbers go through piecewise-linear bins (Gorishniy et al. 2022), which give a small network
-    the steps and bumps that trees find. Categories are one-hot, and a text is a sum of its terms.
+    the steps and bumps that trees find. Categories are one-hot, and a text is a sum of its terms,
+    beside its embedding if it has one.
     """
 
     def __init__(self, preprocessor: Preprocessor, x: np.ndarray, rows: np.ndarray) -> None:
@@ -50,11 +51,13 @@ class TableNet:
                 self._categories.add(place.start, np.arange(1, max(size, 1) + 1), 1.0)
             elif feature.column.kind != "text":
                 numbers += columns.tolist()
-            elif preprocessor.text_model:
-                sample = x[rows, place].astype("float64")
-                self._embedded.add(columns, sample.mean(axis=0), sample.std(axis=0) + 1e-6)
             else:
-                self._bags.append((place, size))
+                embedding = columns[: feature.embedded]
+                sample = x[np.ix_(rows, embedding)].astype("float64")
+                # Of length 1 in all, as the terms are, or it would drown them.
+                unit = np.sqrt(feature.embedded) * (sample.std(axis=0) + 1e-6)
+                self._embedded.add(embedding, sample.mean(axis=0), unit)
+                self._bags.append((slice(place.start + feature.embedded, place.stop), size))
         for column in numbers:
             edges = _edges(x[rows, column], np.clip(_ALL_BINS // len(numbers), 2, _BINS))
             self._bins.add(column, edges[:-1], np.diff(edges))

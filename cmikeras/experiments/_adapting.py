@@ -28,7 +28,7 @@ from cmikeras.experiments._sweep import sweep
 from cmikeras.experiments._weak_supervision import one_label_pairs
 
 _ROWS, _DRAWS = 500, 20
-_CORRELATION, _STEPS = 0.9, 3000
+_CORRELATION, _STEPS, _QUICK_STEPS = 0.9, {"all": 12_000, "one a row": 3000}, 1000
 _BATCH_SIZE, _LEARNING_RATE = 400, 3e-3  # With all labels. Chosen on validation pairs.
 _SEEDS = {
     "all": {"base": 3, "uncorrelated": 3, "joint": 3},
@@ -40,18 +40,18 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
     """The quick profile runs the digit pairs alone, briefly and with one seed."""
     if profile.full and profile.celeba is None:
         raise ValueError("Set CMIKERAS_CELEBA to the folder that holds CelebA.")
+    steps = _STEPS if profile.full else dict.fromkeys(_STEPS, _QUICK_STEPS)
     points = [
-        {"labels": labels, "method": method, "seed": seed}
+        {"labels": labels, "method": method, "seed": seed, "steps": steps[labels]}
         for labels, methods in _SEEDS.items()
         for method, seeds in methods.items()
         for seed in range(seeds if profile.full else 1)
     ]
-    steps = _STEPS if profile.full else _STEPS // 3
     parts = {
         "digit pairs": sweep(
             _on_pairs,
             points,
-            fixed={"source": profile.mnist, "steps": steps},
+            fixed={"source": profile.mnist},
             directory=profile.runs("adapting"),
             version=fingerprint(*datasets.load_mnist("train", source=profile.mnist)),
             progress=profile.full,
@@ -63,7 +63,7 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
     table.attrs = {
         "data": f"{profile} Pairs at correlation {_CORRELATION} and noise {NOISE}; uncorrelated "
         "is Base at 0. CelebA: the runs of the experiment `methods`, at 0.8",
-        "settings": f"pairs: {steps} steps; all labels: batch {_BATCH_SIZE}, rate "
+        "settings": f"pairs: all labels: batch {_BATCH_SIZE}, rate "
         f"{_LEARNING_RATE}; one a row: batch 200, rate 0.001. Calibrated on fully labelled "
         f"validation rows; adapted on {_ROWS} test rows without labels; means of {_DRAWS} draws; "
         "test rows reweighted",
@@ -100,7 +100,7 @@ def _on_faces(root: str, directory: Path) -> pd.DataFrame:
         held = reference.validation
         validation = held.logits, select(group_labels(task.sizes), held.group)
         test = all_logits(keras.saving.load_model(each.model), reference, x), labels
-        about = {"labels": "all", "method": each.method, "seed": each.seed}
+        about = {"labels": "all", "method": each.method, "seed": each.seed, "steps": recipe.steps}
         rows += [about | row for row in _adapted(validation, test, 0.8)]
     return pd.DataFrame(rows)
 
