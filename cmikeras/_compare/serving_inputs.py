@@ -85,6 +85,7 @@ class ServingInputs:
         return step
 
     def _embedding(self, text_model: TextModel) -> Callable[[Tensor], Tensor]:
+        text_model.tokenizer([""])  # Only a call builds it.
         self.resources += [text_model.tokenizer, text_model.frozen.model]
 
         def step(cells: Tensor) -> Tensor:

@@ -32,7 +32,8 @@ def group_scores(logits: Mapping[str, Tensor], sizes: Sizes) -> Tensor:
     first, *others = sizes
     scores = logits[first]
     for name in others:
-        pairs = ops.add(scores[:, :, None], logits[name][:, None, :])
+        # Not `ops.add`, which on TensorFlow takes a single row for a bias.
+        pairs = scores[:, :, None] + logits[name][:, None, :]
         scores = ops.reshape(pairs, (-1, scores.shape[1] * sizes[name]))
     return scores
 

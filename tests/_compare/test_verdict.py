@@ -10,6 +10,7 @@ from cmikeras._compare.report import write_outputs
 from cmikeras._compare.verdict import reach_verdict
 from cmikeras._compare.wording import recommendation
 from cmikeras._inputs.loading import load_task
+from cmikeras._inputs.preparation import Preparation
 from cmikeras._methods.contest import Run
 from cmikeras._methods.entrants import choose_methods
 from cmikeras._methods.recipe import Recipe
@@ -44,7 +45,7 @@ def runs(task, method, validation, test=None, model=None, seeds=3):
 
 def write(folder, verdict):
     zipfile.ZipFile(verdict.chosen.model, "w").close()
-    write_outputs(folder, verdict, verdict.task.notes, "mlp", Recipe(10, 100))
+    write_outputs(folder, verdict, verdict.task.notes, "mlp", Recipe(10, 100), Preparation())
     return (folder / "report.html").read_text(encoding="utf-8")
 
 

@@ -138,3 +138,12 @@ def test_the_first_files_of_the_joint_model_and_the_layer_still_load(fixtures):
     np.testing.assert_allclose(model.prior, expected["prior"], atol=1e-6)
     np.testing.assert_allclose(logits["a"], expected["logits"], atol=1e-5)
     np.testing.assert_allclose(prior(logits)["a"], expected["adapted"], atol=1e-4)
+
+
+def test_one_row_alone_gets_what_it_gets_in_a_batch():
+    random, sizes = np.random.default_rng(0), {"a": 2, "b": 2, "c": 4}
+    logits = {name: random.normal(size=(3, size)) for name, size in sizes.items()}
+    layer = JointPrior(sizes)
+    layer.prior = random.random((2, 2, 4))
+    alone = layer({name: each[:1] for name, each in logits.items()})
+    np.testing.assert_allclose(alone["b"], layer(logits)["b"][:1], atol=1e-6)
