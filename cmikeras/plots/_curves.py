@@ -33,6 +33,7 @@ def shift_curves(
         ax.plot(line.index, line["mean"], marker="o", markersize=3, **style)
         ax.fill_between(line.index, line["min"], line["max"], color=style["color"], alpha=0.2, lw=0)
     ax.set(xlabel="Test correlation", ylabel=words(value), title=title)
+    ax.locator_params(axis="x", nbins=5)
     ax.legend(frameon=False)
     return ax
 
