@@ -138,7 +138,7 @@ def test_tf32_rounding_does_not_help_a_probe(make, monkeypatch):
 def test_the_command_lets_gpu_memory_grow_and_the_import_leaves_that_alone():
     code = (
         "import os, cmikeras.cli as c; name = 'TF_FORCE_GPU_ALLOW_GROWTH'; print(os.getenv(name)); "
-        "c.main(['predict', 'absent.keras', 'absent']); print(os.getenv(name))"
+        "c.main(['predict', c.__file__, c.__file__]); print(os.getenv(name))"
     )
     environment = {key: value for key, value in os.environ.items() if "GPU_ALLOW" not in key}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
