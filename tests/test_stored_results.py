@@ -122,6 +122,7 @@ def test_adapting_matches_base_where_it_was_trained_and_wins_where_that_is_rever
     pairs = means.loc["digit pairs", "all"]
     assert pairs.adapted["joint", 0.9] > pairs.accuracy["base", 0.9] - 0.015
     assert pairs.adapted["joint", 0.9] > pairs.training_prior["joint", 0.9] - 0.005
+    assert pairs.adapted["joint", 0.0] > pairs.accuracy["uncorrelated", 0.0] - 0.01
     assert pairs.adapted["joint", -0.9] >= 0.9
     assert (pairs.estimate_error["joint"] < 0.1).all()
     faces = [stored(name).query("test_correlation == -0.8") for name in ("methods", "methods_long")]
