@@ -192,13 +192,24 @@ def _open_worksheet(path: Path) -> Iterator[Sheet]:
         yield find_table(rows(title), "", str(path), notes)
 
 
+def _blocks(sheet: Sheet) -> Iterator[tuple[list[int], list[str]]]:
+    """Line numbers, with their cells in one list. A list a row would busy the garbage collector."""
+    while True:
+        numbers, flat = [], []
+        for number, row in itertools.islice(sheet.rows, max(100, _BLOCK_CELLS // len(sheet.names))):
+            numbers.append(number)
+            flat += row
+        if not numbers:
+            return
+        yield numbers, flat
+
+
 def _by_columns(sheet: Sheet, source: str) -> Table:
     names, blocks, count = sheet.names, [], 0
-    while block := list(itertools.islice(sheet.rows, max(100, _BLOCK_CELLS // len(names)))):
-        limits.check_table(source, rows=(count := count + len(block)), columns=len(names))
-        lines, rows = zip(*block, strict=True)
-        cells = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
-        blocks.append([np.array(lines, "int32"), *cells])
+    for numbers, flat in _blocks(sheet):
+        limits.check_table(source, rows=(count := count + len(numbers)), columns=len(names))
+        cells = [pa.array(flat[at :: len(names)], pa.string()) for at in range(len(names))]
+        blocks.append([np.array(numbers, "int32"), *cells])
     lines, *columns = zip(*blocks, strict=True)
     index = pd.Index(np.concatenate(lines))
     series = [
