@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import keras
 import pandas as pd
+import pyarrow as pa
 
 from cmikeras._compare.figures import summary_figure
 from cmikeras._compare.report import check_folder, write_outputs
@@ -182,6 +183,7 @@ def compare(
             image_shape=image_shape(encoder if is_folder else None, image_size),
             progress=progress,
         )
+    pa.default_memory_pool().release_unused()  # It would keep the room of a file's cells.
     entrants, skipped = choose_methods(task, methods)
     task, network, preparation = prepare(encoder, task, progress=progress)
     seeds = seeds or _SEEDS
