@@ -24,6 +24,7 @@ from cmikeras._inputs.tables import Table
 from cmikeras._inputs.task import Task
 
 _SPLIT_COLUMNS = ("split", "partition", "subset")
+_HASHED_ROWS = 10_000
 
 LabelSource: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame | FilePath | None
 
@@ -172,11 +173,15 @@ def _with_features(
             task, x=x, x_digest=check_inputs(x, table.source), features=columns
         )
     typed = pd.DataFrame(frame, copy=False)
-    hashes = [
-        fingerprint(pd.util.hash_pandas_object(v, index=False).to_numpy()) for v in frame.values()
-    ]
+    hashes = [fingerprint(_row_hashes(values)) for values in frame.values()]
     digest = run_key({"cells": hashes, "columns": [[c.name, c.kind] for c in columns]})
     return dataclasses.replace(task, x=typed, x_digest=digest, frame=typed, features=columns)
+
+
+def _row_hashes(values: pd.Series) -> np.ndarray:
+    """In parts, since pandas makes a Python string of every cell that it hashes."""
+    parts = (values.iloc[at : at + _HASHED_ROWS] for at in range(0, len(values), _HASHED_ROWS))
+    return np.concatenate([pd.util.hash_pandas_object(part, index=False) for part in parts])
 
 
 def _rows_with_images(
