@@ -11,7 +11,7 @@ export NO_GCE_CHECK := true
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 \
 	XLA_FLAGS=--xla_cpu_multi_thread_eigen=false
 
-UNIT := pytest -q -n 2 --dist loadfile
+UNIT := pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 VERSIONS_oldest := "keras==3.10.0" "tensorflow==2.19.0" "jax==0.5.3" "tensorflow-metadata<1.17.2"
 VERSIONS_newest := keras tensorflow jax
 

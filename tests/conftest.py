@@ -1,16 +1,24 @@
+"""Keras is not imported here, since the process that hands out the tests would wait for it."""
+
+import importlib
 import inspect
 import json
 import shutil
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
-import keras
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest file starts first. Otherwise one core idles for minutes at the end."""
+    items.sort(key=lambda item: item.path.name != "test_equivalence.py")
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +33,7 @@ def shared():
 def without_newer_arguments(entry):
     """Drop the unset arguments that a stock layer or initializer gained after this Keras."""
     if entry.get("module") in ("keras.layers", "keras.initializers"):
-        kind = getattr(getattr(keras, entry["module"].removeprefix("keras.")), entry["class_name"])
+        kind = getattr(importlib.import_module(entry["module"]), entry["class_name"])
         known = {
             name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters
         }
@@ -42,7 +50,7 @@ def without_newer_arguments(entry):
 def fixtures(tmp_path_factory):
     """The released files. An older Keras than wrote them gets copies that it can read."""
     folder = ROOT / "tests" / "fixtures"
-    if tuple(map(int, keras.__version__.split(".")[:2])) >= (3, 15):
+    if tuple(map(int, version("keras").split(".")[:2])) >= (3, 15):
         return folder
     copies = shutil.copytree(folder, tmp_path_factory.mktemp("older") / "fixtures")
     for path in folder.glob("*.keras"):
