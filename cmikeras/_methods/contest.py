@@ -13,6 +13,7 @@ from pathlib import Path
 import keras
 import loky
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from cmikeras import __version__, distribute
@@ -122,7 +123,8 @@ def train_all(
         for name, seed in itertools.product(names, range(seeds)):
             train_one(name, seed)
 
-    with _ONE_CONTEST, bar:
+    # NumPy's products here are small, and its idle threads spin on the cores that training needs.
+    with _ONE_CONTEST, bar, threadpool_limits(1, "blas"):
         lanes = [functools.partial(train_lane, names) for names in _lanes(methods)]
         side_by_side(lanes, _threads(encoder) if len(lanes) > 1 else 1)
     return [runs[key] for key in itertools.product(range(seeds), methods)]
