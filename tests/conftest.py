@@ -31,7 +31,7 @@ def shared():
 
 
 def without_newer_arguments(entry):
-    """Drop the unset arguments that a stock layer or initializer gained after this Keras."""
+    """Drop the unset arguments that a stock class gained after this Keras, and the ops' names."""
     if entry.get("module") in ("keras.layers", "keras.initializers"):
         kind = getattr(importlib.import_module(entry["module"]), entry["class_name"])
         known = {
@@ -43,6 +43,8 @@ def without_newer_arguments(entry):
             for key, value in entry["config"].items()
             if key in known or (value and value != defaults.get(key))
         }
+    elif entry.get("module", "").startswith("keras.src.ops."):
+        entry["config"].pop("name", None)
     return entry
 
 

@@ -57,6 +57,8 @@ def split_frozen(model: keras.Model) -> tuple[keras.Model, keras.Model | None] |
         frozen = keras.Model(model.inputs[0], middle, name="frozen")
     except ValueError:  # A connection passes the cut.
         return None
+    if sum(isinstance(layer, keras.layers.InputLayer) for layer in rest.layers) > 1:
+        return None  # Keras 3.10 builds such a model all the same.
     return None if frozen.trainable_weights or len(frozen.outputs) > 1 else (frozen, rest)
 
 

@@ -1,6 +1,7 @@
 """What a run leaves: the encoder up to its last wide layer, and a linear head for each target."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -23,10 +24,12 @@ _TEMPERATURES = (1 / 20, 20)
 
 def apply(network: keras.Model, x: ArrayLike) -> ArrayLike:
     """The outputs for all rows. A few eager calls cost less than compiling would."""
-    batches = [
-        keras.tree.map_structure(keras.ops.convert_to_numpy, network(chunk, training=False))
-        for chunk in chunks(x)
-    ]
+    with warnings.catch_warnings():  # Keras 3.10 loads a lone input as a list, and then complains.
+        warnings.filterwarnings("ignore", "The structure of `inputs`")
+        batches = [
+            keras.tree.map_structure(keras.ops.convert_to_numpy, network(chunk, training=False))
+            for chunk in chunks(x)
+        ]
     return keras.tree.map_structure(lambda *parts: np.concatenate(parts, dtype="float32"), *batches)
 
 
