@@ -77,12 +77,15 @@ class MultiOptimizerModel(compat.BuiltAhead):
         seed: int | None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        # Under mixed precision, autocast would round the raw inputs: 2019 is 2016 in bfloat16.
+        super().__init__(**{"autocast": False, **kwargs})
         if not isinstance(encoder, keras.Model):
             raise TypeError(
                 f"`encoder` must be a `keras.Model`. Received: {type(encoder).__name__}. "
                 "Wrap a single layer in `keras.Sequential`."
             )
+        if isinstance(encoder, keras.Sequential):
+            encoder.autocast = False  # It would round them too, before its first layer sees them.
         self.encoder = encoder
         self.attributes = check_attributes(attributes)
         self.seed = check_seed(seed)
