@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-# Imported at once, so that `keras.saving.load_model` knows their classes. Only the `cmikeras`
-# script waits with that, until it has checked its arguments.
-if Path("".join(sys.argv[:1])).stem != "cmikeras":
+# Imported at once, so that `keras.saving.load_model` knows their classes. Only the command
+# waits with that, until it has checked its arguments and silenced TensorFlow's log.
+_program = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-m"] else "".join(sys.argv[:1])
+if Path(_program).name not in ("cmikeras", "cmikeras.exe"):
     from cmikeras import layers, models, penalties  # noqa: F401
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _LAZY_MODULES = (
     "callbacks",
@@ -24,7 +25,13 @@ _LAZY_MODULES = (
     "plots",
     "theory",
 )
-_LAZY_FUNCTIONS = ("compare", "export", "monitor", "predict")
+_LAZY_FUNCTIONS = {
+    "compare": "_compare.comparison",
+    "export": "_serving.functions",
+    "load": "_serving.functions",
+    "monitor": "_serving.functions",
+    "predict": "_serving.functions",
+}
 
 __all__ = [*_LAZY_MODULES, *_LAZY_FUNCTIONS]
 
@@ -33,7 +40,7 @@ def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"cmikeras.{name}")
     if name in _LAZY_FUNCTIONS:
-        return getattr(importlib.import_module("cmikeras._compare"), name)
+        return getattr(importlib.import_module(f"cmikeras.{_LAZY_FUNCTIONS[name]}"), name)
     raise AttributeError(f"module 'cmikeras' has no attribute {name!r}")
 
 

@@ -1,10 +1,13 @@
 """The `cmikeras` command."""
 
 import argparse
+import contextlib
 import io
+import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from cmikeras import __version__
 from cmikeras._core.files import existing_path
@@ -59,12 +62,29 @@ def _check_paths(options: Config) -> None:
                 existing_path(path, f"`{name}`")
 
 
+@contextlib.contextmanager
+def _without_native_log() -> Iterator[None]:
+    """TensorFlow's C++ writes its first notices straight to the descriptor, at any log level."""
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":  # The user wants them.
+        yield
+        return
+    kept = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
 def _run(command: str, options: Config) -> None:
-    from cmikeras import layers, models, penalties  # noqa: F401  # A user's encoder may hold them.
-    from cmikeras._compare import compare, export, predict
-    from cmikeras._compare.monitoring import mix_text, monitor
-    from cmikeras._core.devices import grow_gpu_memory
-    from cmikeras._inputs.tables import csv_text
+    with _without_native_log():
+        # A user's encoder may hold our layers.
+        from cmikeras import compare, export, layers, models, monitor, predict  # noqa: F401
+        from cmikeras._core.devices import grow_gpu_memory
+        from cmikeras._data.tables import csv_text
+        from cmikeras._serving.monitor_text import mix_text
 
     grow_gpu_memory()
     if command == "compare":
@@ -150,7 +170,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--out", metavar="CSV", help="where to write the predictions (default: print them)")
     option("--overwrite", action="store_true", help="replace that file")
 
-    about = "Estimate how the groups are mixed in unlabelled data, and what accuracy to expect."
+    about = "Show the mix of groups in new data, each column's drift, and the accuracy there."
     option = with_model("monitor", about)
     option("--out", metavar="CSV", help="where to write the table too")
     option("--chart", metavar="FILE", help="a .png, .svg or .pdf file to draw it in")
@@ -158,6 +178,7 @@ def _parser() -> argparse.ArgumentParser:
 
     about = "Write the model that compare chose as a TensorFlow SavedModel that takes raw inputs."
     option = with_model("export", about, data=False)
-    option("out", help="the folder to make")
+    option("out", help="the folder to make; TensorFlow Serving wants one such as serving/1")
+    option("--mix", choices=("even", "training"), default="even", help="as in predict")
     option("--overwrite", action="store_true", help="replace an earlier SavedModel")
     return parser

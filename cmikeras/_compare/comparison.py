@@ -1,6 +1,7 @@
 """`compare`: data in, a robust model and a report out."""
 
 import dataclasses
+import functools
 import os
 import time
 from collections.abc import Sequence
@@ -11,21 +12,24 @@ import keras
 import pandas as pd
 import pyarrow as pa
 
+from cmikeras._compare.contest import fit_all
+from cmikeras._compare.digits import digit_task
 from cmikeras._compare.figures import summary_figure
 from cmikeras._compare.report import check_folder, write_outputs
 from cmikeras._compare.verdict import Verdict, reach_verdict
+from cmikeras._compare.winner import write_winner
 from cmikeras._compare.wording import recommendation
 from cmikeras._core.checks import check_choice, check_integer, check_number
 from cmikeras._core.files import remove_leftovers
 from cmikeras._core.methods import METHODS
 from cmikeras._core.roles import Names, as_names
 from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._inputs.digits import digit_task
-from cmikeras._inputs.encoders import image_shape, open_encoder
-from cmikeras._inputs.loading import LabelSource, load_task
-from cmikeras._inputs.preparation import prepare
-from cmikeras._methods.contest import make_recipe, train_all
-from cmikeras._methods.entrants import choose_methods
+from cmikeras._data.loading import load_task
+from cmikeras._data.sources import LabelSource
+from cmikeras._encoders.choice import image_shape, open_encoder
+from cmikeras._encoders.preparation import prepare
+from cmikeras._entrants.entry import choose_entrants
+from cmikeras._entrants.setup import make_setup
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -184,26 +188,27 @@ def compare(
             progress=progress,
         )
     pa.default_memory_pool().release_unused()  # It would keep the room of a file's cells.
-    entrants, skipped = choose_methods(task, methods)
     task, network, preparation = prepare(encoder, task, progress=progress)
     seeds = seeds or _SEEDS
-    recipe = make_recipe(task, network, steps, batch_size, learning_rate)
+    setup = make_setup(task, network, steps, batch_size, learning_rate)
+    entrants, skipped = choose_entrants(task, setup, methods)
     notes = [*task.notes, *network.notes, *skipped]
     if progress:
         print(
-            f"Data: {task.source}, {len(task.x):,} rows, classes {task.sizes}. "
-            f"Runs: {len(entrants) * seeds}, of {recipe.steps:,} steps each.",
+            f"Data: {task.source}, {len(task.inputs.x):,} rows, classes {task.groups.sizes}. "
+            f"Methods: {len(entrants)}, with {setup.recipe.steps:,} steps a run.",
             *(f"Note: {note}" for note in notes),
             sep="\n",
             flush=True,
         )
-    runs = train_all(task, network, entrants, recipe, seeds, folder / "runs", progress=progress)
+    runs = fit_all(task, entrants, range(seeds), folder / "runs", progress=progress)
     verdict = reach_verdict(task, runs)
     for note in verdict.notes if progress else ():
         print(f"Note: {note}")
     notes += verdict.notes
     check_folder(folder, overwrite)  # Another job may have finished there since.
-    write_outputs(folder, verdict, notes, network.name, recipe, preparation)
+    save = functools.partial(write_winner, task=task, run=verdict.chosen, preparation=preparation)
+    write_outputs(folder, verdict, notes, network.name, setup.recipe, save)
     for place in (folder, folder / "runs"):
         remove_leftovers(place, start)
     return Comparison(

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import io
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 
@@ -11,17 +12,15 @@ import keras
 
 from cmikeras import __version__
 from cmikeras._compare.figures import summary_figure
-from cmikeras._compare.model_file import write_model
 from cmikeras._compare.verdict import Verdict
 from cmikeras._compare.wording import recommendation
 from cmikeras._core.files import atomic_path
 from cmikeras._core.groups import select
 from cmikeras._core.methods import METHODS
-from cmikeras._inputs.diagnosis import correlations, count_table
-from cmikeras._inputs.limits import MIN_GROUP_ROWS
-from cmikeras._inputs.preparation import Preparation
-from cmikeras._inputs.tables import csv_text
-from cmikeras._methods.recipe import Recipe
+from cmikeras._data.diagnosis import correlations, count_table
+from cmikeras._data.limits import MIN_GROUP_ROWS
+from cmikeras._data.tables import csv_text
+from cmikeras._entrants.recipe import Recipe
 
 OUTPUTS = ("report.html", "results.csv", "curves.csv", "groups.csv", "figure.png", "model.keras")
 
@@ -42,7 +41,7 @@ def write_outputs(
     notes: list[str],
     encoder: str,
     recipe: Recipe,
-    preparation: Preparation,
+    write_model: Callable[[Path], None],
 ) -> None:
     """Everything is written under other names first, so that a kill leaves no half report."""
     pictures = [_png(verdict, narrow=False), _png(verdict, narrow=True)]
@@ -54,8 +53,7 @@ def write_outputs(
         contents[f"{name}.csv"] = csv_text(table).encode("utf-8-sig")
     with contextlib.ExitStack() as stack:
         paths = {name: stack.enter_context(atomic_path(folder / name)) for name in OUTPUTS}
-        chosen = verdict.chosen
-        write_model(chosen.model, paths["model.keras"], verdict.task, chosen.method, preparation)
+        write_model(paths["model.keras"])
         for name, content in contents.items():
             paths[name].write_bytes(content)
 
@@ -75,7 +73,7 @@ def _render(
     environment.filters["count"] = "{:,}".format
     template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
     task = verdict.task
-    training = select(task.labels, task.split["train"])
+    training = select(task.groups.labels, task.split["train"])
     by_group = verdict.groups.pivot(index="group", columns="method", values="accuracy")
     return environment.from_string(template).render(
         task=task,
@@ -87,9 +85,9 @@ def _render(
         methods=METHODS,
         min_rows=MIN_GROUP_ROWS,
         rows=verdict.table.to_dict("index"),
-        correlations=correlations(training, task.classes).to_dict("records"),
-        counts=count_table(task),
-        labelled={name: int((column >= 0).sum()) for name, column in task.labels.items()},
+        correlations=correlations(training, task.groups.classes).to_dict("records"),
+        counts=count_table(task.groups, task.split),
+        labelled={name: int((column >= 0).sum()) for name, column in task.groups.labels.items()},
         by_group=by_group.loc[verdict.groups.group.unique(), list(verdict.table.index)],
         pictures=[base64.b64encode(picture).decode() for picture in pictures],
         software=f"cmikeras {__version__}, Keras {keras.__version__} on {keras.config.backend()}",

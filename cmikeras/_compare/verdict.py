@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cmikeras._compare.runs import Run
 from cmikeras._core.methods import BASELINE, METHODS
-from cmikeras._inputs.splits import MEASURED_PARTS
-from cmikeras._inputs.task import Task
-from cmikeras._methods.contest import Run
-from cmikeras._methods.scoring import score, scored_groups, shows_training_mix, training_mix
+from cmikeras._data.scoring import score, scored_groups, shows_training_mix, training_mix
+from cmikeras._data.splits import MEASURED_PARTS
+from cmikeras._data.task import Task
 from cmikeras.evaluation._intervals import Estimate
 from cmikeras.evaluation._mixes import Shift
 from cmikeras.evaluation._paired import is_ahead
@@ -53,18 +53,19 @@ def reach_verdict(task: Task, runs: Sequence[Run]) -> Verdict:
     notes = [f"{METHODS[run.method].title}: {text}" for run in runs for text in run.warnings]
     finished: dict[str, list[Run]] = {}
     for run in runs:
-        if run.guesses:
+        if run.outputs:
             finished.setdefault(run.method, []).append(run)
-    if not finished:
+    saveable = [name for name in finished if finished[name][0].model]
+    if not saveable:
         raise FloatingPointError(f"Every run broke down. {notes[0]}")
     validation, test = (
         {
-            name: score(task, part, [run.guesses[part] for run in finished[name]])
+            name: score(task, part, [run.at(task, part) for run in finished[name]])
             for name in finished
         }
         for part in MEASURED_PARTS
     )
-    best = max(finished, key=lambda name: validation[name].standing().mean())
+    best = max(saveable, key=lambda name: validation[name].standing().mean())
     chosen = finished[best][int(validation[best].standing().argmax())]
 
     mix = training_mix(task) if task.has_groups else None
@@ -80,6 +81,8 @@ def reach_verdict(task: Task, runs: Sequence[Run]) -> Verdict:
         if task.has_groups and validation[best].known.any():
             behind = is_ahead(validation[best], validation[name])
             standing = "recommended" if name == best else "" if behind else "tied"
+        if name not in saveable:
+            standing = "reference"
         by_group = scores.by_group()[0]
         records[name] = {
             "verdict": standing,
@@ -107,7 +110,7 @@ def reach_verdict(task: Task, runs: Sequence[Run]) -> Verdict:
         _groups(test, names),
         shift,
         chosen,
-        score(task, "test", [chosen.guesses["test"]]),
+        score(task, "test", [chosen.at(task, "test")]),
         lead,
         {"validation": sum(~validation[best].known), "test": sum(~test[best].known)},
         list(dict.fromkeys(notes)),

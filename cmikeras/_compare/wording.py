@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
+
 from cmikeras._compare.verdict import Verdict
 from cmikeras._core.methods import BASELINE, METHODS
-from cmikeras._inputs.limits import MIN_GROUP_ROWS
+from cmikeras._data.limits import MIN_GROUP_ROWS
 
 
 def recommendation(verdict: Verdict) -> str:
@@ -24,9 +26,13 @@ def _tied(verdict: Verdict) -> list[str]:
     return list(verdict.table.index[verdict.table.verdict == "tied"])
 
 
+def _rivals(verdict: Verdict) -> int:
+    return int(np.sum(verdict.table.verdict != "reference"))
+
+
 def _decision(verdict: Verdict) -> str:
     title, tied, unit = METHODS[verdict.chosen.method].title, _tied(verdict), verdict.unit
-    if len(verdict.table) == 1:
+    if _rivals(verdict) == 1:
         return f"Only {title} was trained."
     if unknown := verdict.unknown["validation"]:
         return (
@@ -48,7 +54,7 @@ def _figures(verdict: Verdict) -> list[str]:
     row, lead = verdict.table.loc[verdict.chosen.method], verdict.lead
     if math.isnan(row.test_worst_group):
         return [f"Its worst {verdict.unit} is unknown: none has {MIN_GROUP_ROWS} test rows."]
-    targets = verdict.task.targets
+    targets = list(verdict.task.targets)
     what = f"“{targets[0]}”" if len(targets) == 1 else "every target"
     unit, low, high = verdict.unit, row.test_worst_group_low, row.test_worst_group_high
     doubt = f" (95% interval {low:.1%} to {high:.1%})"
@@ -74,9 +80,9 @@ def _figures(verdict: Verdict) -> list[str]:
 
 def _doubts(verdict: Verdict) -> list[str]:
     task, row, tied = verdict.task, verdict.table.loc[verdict.chosen.method], _tied(verdict)
-    measured = len(verdict.table) > 1 and not verdict.unknown["validation"]
+    measured = _rivals(verdict) > 1 and not verdict.unknown["validation"]
     titles = ", ".join(METHODS[name].title for name in tied)
-    chance = 1 / math.prod(task.sizes[name] for name in task.targets)
+    chance = 1 / math.prod(task.groups.sizes[name] for name in task.targets)
     doubts = {
         f"It is a tie with {titles}: the validation rows cannot tell them apart.": bool(tied),
         "On the validation rows it is clearly ahead of every other method.": measured and not tied,
@@ -84,7 +90,7 @@ def _doubts(verdict: Verdict) -> list[str]:
         f"Its worst {verdict.unit} is no better than guessing: do not rely on the model.": (
             row.test_worst_group <= chance
         ),
-        "No nuisance was named, so leaning on one was not measured.": len(task.labels) == 1,
+        "No nuisance was named, so leaning on one was not measured.": len(task.groups.labels) == 1,
         "With one seed, the intervals leave out the luck of training.": row.seeds == 1,
     }
     return [text for text, applies in doubts.items() if applies]

@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from cmikeras._core.groups import Sizes, group_labels
+from cmikeras._core.latent import split
 from cmikeras._core.prior import IMPOSSIBLE, group_scores
 from cmikeras._core.types import Tensor
 
@@ -32,9 +33,8 @@ class Calibration(NamedTuple):
     def scores(self, logits: Mapping[str, Tensor], sizes: Sizes, prior: Tensor = 1.0) -> Tensor:
         """`(rows, groups)`: the log of prior times likelihood, up to a constant for each row."""
         joined = ops.concatenate([ops.cast(logits[name], "float32") for name in sizes], axis=1)
-        edges = np.cumsum(list(sizes.values()))[:-1].tolist()
         mapped = ops.matmul(joined, self.matrix)
-        parts = dict(zip(sizes, ops.split(mapped, edges, axis=1), strict=True))
+        parts = dict(zip(sizes, split(mapped, list(sizes.values())), strict=True))
         log_prior = ops.maximum(ops.log(ops.cast(prior, "float32")), IMPOSSIBLE)
         return group_scores(parts, sizes) + ops.add(self.biases, log_prior)
 

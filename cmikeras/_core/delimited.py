@@ -8,16 +8,17 @@ import re
 import statistics
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import ftfy
 
 SAMPLE_ROWS = 200
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _SEPARATORS = "\t;,|"  # In order of preference: a file with the first two may hold decimal commas.
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 
 Row = tuple[int, list[str]]  # The line number and the cells.
+IsHeader = Callable[[list[str]], bool]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,24 +28,38 @@ class Sheet:
     rows: Iterator[Row]
     separator: str
     notes: list[str]  # Whole once the rows have been read.
+    empty: list[Row]  # The lines that hold nothing, and were skipped. Whole then, too.
 
 
 def is_number(text: str) -> bool:
-    return _NUMBER.fullmatch(text) is not None
+    return NUMBER.fullmatch(text) is not None
 
 
 def is_image(text: str) -> bool:
     return text.lower().endswith(IMAGE_SUFFIXES)
 
 
-def read_delimited(content: bytes, origin: str, *, ragged: bool = True) -> Sheet:
-    """`origin` names the file in messages. If `ragged`, a row may lack its last cells."""
+def read_delimited(
+    content: bytes, origin: str, *, ragged: bool = True, is_header: IsHeader | None = None
+) -> Sheet:
+    """`origin` names the file in messages. If `ragged`, a row may lack its last cells.
+
+    `is_header` knows the header by its names, so that neither it nor the separator is guessed.
+    """
     file = io.TextIOWrapper(io.BytesIO(content), ftfy.guess_bytes(content)[1], newline="")
     lines = (unicodedata.normalize("NFC", line.replace("\0", "").lstrip("\ufeff")) for line in file)
     head = list(itertools.islice(lines, SAMPLE_ROWS))
     separator, notes = _separator("".join(head)), list[str]()
+    if is_header:
+        fitting = (
+            each
+            for each in (separator, *_SEPARATORS)
+            if any(is_header([cell.strip(' "\r\n') for cell in line.split(each)]) for line in head)
+        )
+        separator = next(fitting, separator)
     rows = _split(itertools.chain(head, lines), separator, origin, notes)
-    return find_table(rows, separator, origin, notes, ragged=ragged and separator != " ")
+    ragged = ragged and separator != " "
+    return find_table(rows, separator, origin, notes, ragged=ragged, is_header=is_header)
 
 
 def _separator(text: str) -> str:
@@ -88,14 +103,24 @@ def _split(lines: Iterable[str], separator: str, origin: str, notes: list[str]) 
 
 
 def find_table(
-    rows: Iterable[Row], separator: str, origin: str, notes: list[str], *, ragged: bool = True
+    rows: Iterable[Row],
+    separator: str,
+    origin: str,
+    notes: list[str],
+    *,
+    ragged: bool = True,
+    is_header: IsHeader | None = None,
 ) -> Sheet:
     """The header, below any title, and the rows that hold anything, stripped and equally wide."""
-    filled = ((line, [*map(str.strip, cells)]) for line, cells in rows if "".join(cells).strip())
+    empty: list[Row] = []
+    filled = _filled(rows, empty)
     head = list(itertools.islice(filled, SAMPLE_ROWS))
     if len(head) < 2:
         raise ValueError(f"{origin} must hold a header and rows of data. It has no rows of data.")
     start, line, names = _header(head, separator)
+    known = next((at for at, (_, row) in enumerate(head) if is_header and is_header(row)), None)
+    if known is not None and head[known][0] != line:
+        start, (line, names) = known + 1, head[known]
     if (above := start - bool(line)) and not head[0][1][0].isdigit():  # Not just a count of rows.
         notes.append(f"What stands above line {head[above][0]} of {origin} was read as a title.")
     if start == len(head):
@@ -106,7 +131,7 @@ def find_table(
         if any([name] == c[at : at + 1] for _, c in head[start:])
     ]
     words = [name for name in again if name and not is_number(name)]
-    if words and (again == names or any(map(is_number, names))):
+    if words and (again == names or (known is None and any(map(is_number, names)))):
         raise ValueError(
             f"{origin}, line {line} was read as the header, but its {words[0]!r} is also a value "
             "below. The table needs one header that names every column."
@@ -126,7 +151,15 @@ def find_table(
                 padded = True
             yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
 
-    return Sheet(names, line, fitted(len(names)), separator, notes)
+    return Sheet(names, line, fitted(len(names)), separator, notes, empty)
+
+
+def _filled(rows: Iterable[Row], empty: list[Row]) -> Iterator[Row]:
+    for line, cells in rows:
+        if "".join(cells).strip():
+            yield line, [*map(str.strip, cells)]
+        else:
+            empty.append((line, cells[:1]))
 
 
 def _header(head: list[Row], separator: str) -> tuple[int, int, list[str]]:

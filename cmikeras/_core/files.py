@@ -1,6 +1,7 @@
 """The cache folder, and writes that a kill cannot leave half done."""
 
 import contextlib
+import errno
 import glob
 import os
 import shutil
@@ -32,9 +33,18 @@ def atomic_path(path: Path) -> Iterator[Path]:
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise full_disk(path) from error
     finally:
         _remove(temporary)
     remove_leftovers(path.parent, start, glob.escape(path.name))
+
+
+def full_disk(path: Path) -> OSError:
+    message = f"The disk is full, so {path} was not written. Free some space, and try again"
+    return OSError(errno.ENOSPC, f"{message}: what was there before is unchanged.")
 
 
 def remove_leftovers(folder: Path, before: float, pattern: str = "*") -> None:

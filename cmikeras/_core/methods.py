@@ -1,6 +1,6 @@
 """The methods, one entry each. The command, the contest, the report and the plots all read this.
 
-It is plain data, and lies here so that `plots` can reach it. `_methods` builds and trains from it.
+It is plain data, and lies here so that `plots` can reach it. The fitting is in `_entrants`.
 """
 
 import dataclasses
@@ -8,29 +8,15 @@ import dataclasses
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """`penalty` and `balance` are the arguments of `SubspaceModel`."""
+    """`entrant` names the class that fits it. `penalty` and `balance` are `SubspaceModel`'s."""
 
     title: str
     summary: str
     colour: str  # Safe for the colour-blind.
     penalty: str | None = None
     balance: str | None = None
-    refit: bool = False  # The heads are fitted again, on balanced rows that were held out.
     penalty_scale: float = 1.0  # A factor on the recipe's `penalty_weight`.
-
-    @property
-    def balances(self) -> bool:
-        """Whether it takes all groups to be equally likely."""
-        return self.balance is not None or self.refit
-
-    @property
-    def needs_groups(self) -> bool:
-        """Whether it balances only the rows that have every label."""
-        return self.balances and self.balance != "joint"
-
-    @property
-    def learns_nuisances(self) -> bool:
-        return self.penalty is not None or self.balance is not None
+    entrant: str = "cmikeras._entrants.network:Network"
 
 
 BASELINE = "base"
@@ -46,7 +32,10 @@ METHODS = {
     ),
     "dro": Method("GroupDRO", "groups with a high loss gain weight", "#56B4E9", balance="dro"),
     "dfr": Method(
-        "DFR", "Base, with its last layer refitted on balanced held-out rows", "#8C7A00", refit=True
+        "DFR",
+        "Base, with its last layer refitted on balanced held-out rows",
+        "#8C7A00",
+        entrant="cmikeras._entrants.refit:Refit",
     ),
     "cmi+logits": Method(
         "CMI + logits", "CMI and logit adjustment together", "#882255", "cmi", "logits"
@@ -57,5 +46,11 @@ METHODS = {
     # The prior leaves the penalty less to do, and at its full weight it costs accuracy.
     "cmi+joint": Method(
         "CMI + joint", "CMI and the joint model", "#AA4499", "cmi", "joint", penalty_scale=0.2
+    ),
+    "trees": Method(
+        "Boosted trees",
+        "with group weights; for reference, and never saved",
+        "#117733",
+        entrant="cmikeras._entrants.trees:Trees",
     ),
 }

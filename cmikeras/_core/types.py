@@ -10,3 +10,4 @@ Batches: TypeAlias = Any  # A `tf.data.Dataset`, `PyDataset`, `DataLoader` or ge
 Shape: TypeAlias = Any  # A tuple of sizes and `None`, or a nest of them.
 Config: TypeAlias = dict[str, Any]
 FilePath: TypeAlias = str | os.PathLike[str]
+Outputs: TypeAlias = dict[str, Any]  # For each label an array of logits, `(rows, classes)`.

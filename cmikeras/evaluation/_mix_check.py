@@ -5,6 +5,7 @@ only the mix has changed, the mean of anything over the new rows is that mix of 
 """
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import optimize, stats
@@ -68,3 +69,21 @@ def is_mix(reference: GroupScores, old: np.ndarray, new: np.ndarray, shares: np.
         mix, distance = optimize.nnls(by_group / spread[:, None], found / spread)
     astray = np.abs(by_group @ mix - found).sum() / 2
     return bool(astray < _NEGLIGIBLE or stats.chi2.sf(distance**2, len(inside) - 1) > _LEVEL)
+
+
+def groups_differ(parts: Sequence[GroupScores], posteriors: Sequence[np.ndarray]) -> bool:
+    """Whether a group's rows get other posteriors in one set of labelled rows than in another."""
+    means, variances = [], []
+    for rows, chances in zip(parts, posteriors, strict=True):
+        own = chances[np.arange(len(chances)), rows.group]  # Each row's of its own group.
+        count = np.where(rows.count > 0, rows.count, np.nan)
+        spread = rows.means(rows.residuals(own) ** 2) + PRIOR_SQUARES / count
+        means.append(rows.means(own))
+        variances.append(rows.design_effect(own) * spread / count)
+    gaps = means[0] - means[1]
+    both = ~np.isnan(gaps)
+    if not both.any():
+        return False
+    chance = stats.chi2.sf(np.sum(gaps[both] ** 2 / np.add(*variances)[both]), both.sum())
+    size = np.average(np.abs(gaps[both]), weights=parts[1].count[both])
+    return bool(size > _NEGLIGIBLE / 2 and chance < _LEVEL)

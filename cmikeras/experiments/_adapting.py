@@ -8,18 +8,19 @@ import numpy as np
 import pandas as pd
 
 from cmikeras import datasets, evaluation, layers
-from cmikeras._compare.mixes import all_logits
+from cmikeras._compare.contest import fit_all
+from cmikeras._compare.digits import NOISE
 from cmikeras._core.attributes import Labels
 from cmikeras._core.calibration import Logits
-from cmikeras._core.groups import group_labels, group_numbers, select
+from cmikeras._core.groups import group_numbers, select
 from cmikeras._core.joint import joint
 from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import Config
-from cmikeras._inputs.digits import NOISE
-from cmikeras._inputs.encoders import make_encoder
-from cmikeras._methods.contest import make_recipe, train_all
-from cmikeras._methods.recipe import Recipe
-from cmikeras._methods.reference import Reference
+from cmikeras._data.splits import MEASURED_PARTS
+from cmikeras._encoders.choice import make_encoder
+from cmikeras._entrants.entry import choose_entrants
+from cmikeras._entrants.recipe import Recipe
+from cmikeras._entrants.setup import make_setup
 from cmikeras.evaluation._mixes import Shift
 from cmikeras.experiments._digits import held_out, pair_model
 from cmikeras.experiments._methods import CELEBA_STEPS, celeba_task
@@ -91,16 +92,13 @@ def _on_pairs(labels: str, method: str, seed: int, source: str | None, steps: in
 
 def _on_faces(root: str, directory: Path) -> pd.DataFrame:
     task, rows = celeba_task(root, 32), []
-    encoder = make_encoder("mlp", task)
-    recipe = make_recipe(task, encoder, CELEBA_STEPS, 100)
-    x, labels = task.rows(task.measured("test"))
-    methods = ["base", "joint", "cmi+joint"]
-    for each in train_all(task, encoder, methods, recipe, 3, directory, progress=True):
-        reference = Reference.read(each.model)
-        held = reference.validation
-        validation = held.logits, select(group_labels(task.sizes), held.group)
-        test = all_logits(keras.saving.load_model(each.model), reference, x), labels
-        about = {"labels": "all", "method": each.method, "seed": each.seed, "steps": recipe.steps}
+    setup = make_setup(task, make_encoder("mlp", task), CELEBA_STEPS, 100)
+    entrants, _ = choose_entrants(task, setup, ["base", "joint", "cmi+joint"])
+    for each in fit_all(task, entrants, range(3), directory, progress=True):
+        validation, test = (
+            (each.at(task, part), task.rows(task.measured(part))[1]) for part in MEASURED_PARTS
+        )
+        about = {"labels": "all", "method": each.method, "seed": each.seed, "steps": CELEBA_STEPS}
         rows += [about | row for row in _adapted(validation, test, 0.8)]
     return pd.DataFrame(rows)
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Config
-from cmikeras._inputs.mlp import mlp
-from cmikeras._methods.recipe import Recipe
-from cmikeras._methods.training import train
+from cmikeras._encoders.mlp import mlp
+from cmikeras._entrants.recipe import Recipe
+from cmikeras._entrants.training import train
 from cmikeras.callbacks import WorstGroupCheckpoint
 from cmikeras.datasets import hide_labels
 from cmikeras.evaluation import audit, disentanglement_scores, shift_report

@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from cmikeras import datasets
+from cmikeras._compare.contest import fit_all
+from cmikeras._compare.digits import NOISE, digit_task
 from cmikeras._compare.verdict import reach_verdict
 from cmikeras._core.groups import select
-from cmikeras._inputs.digits import NOISE, digit_task
-from cmikeras._inputs.encoders import make_encoder
-from cmikeras._inputs.loading import load_task
-from cmikeras._inputs.splits import PARTS
-from cmikeras._inputs.task import Task
-from cmikeras._methods.contest import make_recipe, train_all
-from cmikeras._methods.entrants import choose_methods
+from cmikeras._data.loading import load_task
+from cmikeras._data.splits import PARTS
+from cmikeras._data.task import Task
+from cmikeras._encoders.choice import make_encoder
+from cmikeras._entrants.entry import choose_entrants
+from cmikeras._entrants.setup import make_setup
 from cmikeras.experiments._profile import Profile
 
 CELEBA_STEPS = 2000
@@ -67,11 +68,11 @@ def measure_all(profile: Profile, settings: Iterator[Setting]) -> pd.DataFrame:
 def measure(setting: Setting, seeds: int, directory: Path) -> pd.DataFrame:
     """A row for each method at the correlation of training, at 0 and at the opposite one."""
     encoder = make_encoder(setting.encoder, setting.task)
-    recipe = make_recipe(
+    setup = make_setup(
         setting.task, encoder, setting.steps, setting.batch_size, setting.learning_rate
     )
-    methods, _ = choose_methods(setting.task, setting.methods)
-    runs = train_all(setting.task, encoder, methods, recipe, seeds, directory, progress=True)
+    entrants, _ = choose_entrants(setting.task, setup, setting.methods)
+    runs = fit_all(setting.task, entrants, range(seeds), directory, progress=True)
     verdict = reach_verdict(setting.task, runs)
     curves = verdict.curves.rename(columns={"correlation": "test_correlation"})
     curves = curves[curves["test_correlation"].abs().isin([0, setting.correlation or 0.9])]
@@ -82,9 +83,9 @@ def measure(setting: Setting, seeds: int, directory: Path) -> pd.DataFrame:
         "encoder": setting.encoder,
         "labels": setting.labels,
         "correlation": setting.correlation,
-        "steps": recipe.steps,
-        "batch_size": recipe.batch_size,
-        "learning_rate": recipe.learning_rate,
+        "steps": setup.recipe.steps,
+        "batch_size": setup.recipe.batch_size,
+        "learning_rate": setup.recipe.learning_rate,
     }
     return pd.DataFrame([about]).merge(worst.reset_index().merge(curves, on="method"), how="cross")
 
@@ -92,11 +93,11 @@ def measure(setting: Setting, seeds: int, directory: Path) -> pd.DataFrame:
 def one_label_a_row(task: Task) -> Task:
     """Hide all but one label of each training row."""
     train = task.split["train"]
-    hidden = datasets.hide_labels(select(task.labels, train), exclusive=True, seed=0)
-    labels = {name: column.copy() for name, column in task.labels.items()}
+    hidden = datasets.hide_labels(select(task.groups.labels, train), exclusive=True, seed=0)
+    labels = {name: column.copy() for name, column in task.groups.labels.items()}
     for name, column in labels.items():
         column[train] = hidden[name]
-    return dataclasses.replace(task, labels=labels)
+    return dataclasses.replace(task, groups=dataclasses.replace(task.groups, labels=labels))
 
 
 def _settings(profile: Profile) -> Iterator[Setting]:

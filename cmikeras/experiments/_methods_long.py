@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from cmikeras._compare.digits import digit_task
 from cmikeras._core.types import Config
-from cmikeras._inputs.digits import digit_task
 from cmikeras.experiments._methods import CELEBA_STEPS, Setting, celeba_task, measure_all
 from cmikeras.experiments._profile import Profile
 

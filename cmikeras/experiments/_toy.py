@@ -13,9 +13,9 @@ from cmikeras import datasets, evaluation
 from cmikeras._core.attributes import CONTINUOUS
 from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Config
-from cmikeras._inputs.mlp import mlp
-from cmikeras._methods.recipe import Recipe
-from cmikeras._methods.training import train
+from cmikeras._encoders.mlp import mlp
+from cmikeras._entrants.recipe import Recipe
+from cmikeras._entrants.training import train
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
 

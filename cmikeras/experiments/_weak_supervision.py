@@ -7,7 +7,7 @@ import pandas as pd
 
 from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import Batches
-from cmikeras._methods.recipe import Recipe
+from cmikeras._entrants.recipe import Recipe
 from cmikeras.datasets import digit_pairs, load_mnist
 from cmikeras.experiments._digits import TEST_CORRELATIONS, describe, held_out, pair_model
 from cmikeras.experiments._faces import load_faces

@@ -38,14 +38,13 @@ TWO_DEVICES = """
 import sys, tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-from cmikeras import distribute
-from cmikeras._methods import run
+from cmikeras._entrants import network
 from cmikeras.cli import main
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-distribute.default_strategy = lambda: strategy
-train = run.train
-run.train = lambda *a, **k: print((m := train(*a, **k)).distribute_strategy is strategy) or m
-sys.exit(main())
+train = network.train
+network.train = lambda *a, **k: print((m := train(*a, **k)).distribute_strategy is strategy) or m
+with strategy.scope():
+    sys.exit(main())
 """
 
 
@@ -75,7 +74,7 @@ def test_images_on_jax_alone_give_a_model_for_stock_keras(photos, tmp_path, caps
     np.testing.assert_array_equal(table[["colour", "ripe"]], truth[["colour", "ripe"]])
 
 
-def test_it_trains_on_every_device_of_the_default_strategy(draw_table, tmp_path):
+def test_it_trains_on_every_device_of_the_callers_strategy(draw_table, tmp_path):
     draw_table(2000, noise=0.2).to_csv(tmp_path / "fruit.csv")
     options = ["--attributes=colour, ripe", "--methods=weights,dfr", "--seeds=1", "--steps=100"]
     arguments = ["compare", tmp_path / "fruit.csv", "--out", tmp_path, "--batch-size=59", *options]
@@ -119,3 +118,13 @@ def test_the_script_answers_before_it_imports_keras(arguments, status, said):
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"keras", "numpy"}
+
+
+@pytest.mark.parametrize("start", [["cmikeras"], [sys.executable, "-m", "cmikeras"]])
+def test_the_command_prints_its_own_lines_alone(fixtures, tmp_path, start):
+    (tmp_path / "new.csv").write_text("hue,grams\n2.5,4300\n")
+    program = shutil.which(start[0], path=sysconfig.get_path("scripts"))
+    arguments = ["predict", fixtures / "compare_model_2.keras", tmp_path / "new.csv"]
+    environment = {key: value for key, value in os.environ.items() if "LOG_LEVEL" not in key}
+    done = subprocess.run([program, *start[1:], *arguments], env=environment, capture_output=True)
+    assert (done.stderr, len(done.stdout.splitlines())) == (b"", 2)

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import cmikeras
-from cmikeras._methods import contest
+from cmikeras._compare import contest
+from cmikeras._entrants.network import Network
 
 OPTIONS = {
     "attributes": ["colour", "is ripe?"],
@@ -28,16 +29,16 @@ def finished(tmp_path_factory, draw_table):
     """A comparison that was killed in its second run and started again, and what it trained."""
     folder = tmp_path_factory.mktemp("compare")
     draw_table(10_000).rename(columns={"ripe": "is ripe?"}).to_csv(folder / "fruit.csv")
-    started, fit = [], contest.fit_classifier
+    started, fit = [], Network.fit
 
-    def watched(data, encoder, method, *rest):
-        started.append(method.title)
+    def watched(entrant, *rest):
+        started.append(entrant.method.title)
         if len(started) == 2:
             raise Killed
-        return fit(data, encoder, method, *rest)
+        return fit(entrant, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(contest, "fit_classifier", watched)
+        patch.setattr(Network, "fit", watched)
         patch.setattr(contest.loky, "cpu_count", lambda: 1)
         with pytest.raises(Killed):
             cmikeras.compare(folder / "fruit.csv", out=folder / "out", **OPTIONS)
@@ -50,7 +51,7 @@ def no_training(monkeypatch):
     def refuse(*_):
         raise Killed
 
-    monkeypatch.setattr(contest, "fit_classifier", refuse)
+    monkeypatch.setattr(Network, "fit", refuse)
 
 
 def test_the_robust_method_wins_and_its_cost_is_shown(finished):

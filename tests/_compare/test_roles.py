@@ -108,3 +108,48 @@ def test_a_model_of_the_second_format_still_predicts(fixtures):
     table = cmikeras.predict(fixtures / "compare_model_2.keras", new, probabilities=True)
     assert table.ripe.tolist() == [False, True]
     assert table.ripe_probability_True.round().tolist() == [0, 1]
+
+
+ENTRANT = """
+import numpy as np
+from cmikeras._entrants.entrant import Entrant
+
+class Nearest(Entrant):
+    seeded = False
+
+    def fit(self, task, seed):
+        x, labels = task.rows(task.split["train"])
+        return Means([x[labels["ripe"] == each].mean(axis=0) for each in (0, 1)])
+
+class Means(list):
+    def outputs(self, x):
+        x = x[np.arange(len(x))]
+        return {"ripe": -np.stack([np.square(x - mean).sum(axis=1) for mean in self], axis=1)}
+"""
+
+
+def test_an_entrant_is_one_file_and_one_line(fruit, tmp_path, monkeypatch):
+    (tmp_path / "nearest.py").write_text(ENTRANT)
+    monkeypatch.syspath_prepend(tmp_path)
+    method = Method("Nearest mean", "no Keras", "#123456", entrant="nearest:Nearest")
+    monkeypatch.setitem(METHODS, "nearest", method)
+    options = {"target": "ripe", "nuisance": "colour", "out": tmp_path / "out", **QUICK}
+    found = cmikeras.compare(fruit, methods=["base", "nearest", "trees"], **options)
+    table = found.table.loc[["base", "nearest", "trees"]]
+    assert table.verdict.tolist()[1:] == ["reference", "reference"]
+    assert (table.test_worst_group[1:] > table.test_worst_group["base"] + 0.2).all()
+    assert found.recommended == "base" and "Nearest mean" in found.report.read_text("utf-8")
+    with pytest.raises(ValueError, match="one whose model can be saved"):
+        cmikeras.compare(fruit, methods="trees", overwrite=True, **options)
+
+
+def test_mixed_precision_leaves_a_tables_numbers_whole(tmp_path):
+    year = np.random.default_rng(0).integers(2016, 2024, 600)
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        frame = pd.DataFrame({"year": year, "y": year >= 2020})
+        found = cmikeras.compare(frame, target="y", methods="base", out=tmp_path, **QUICK)
+    finally:
+        keras.config.set_dtype_policy("float32")
+    assert found.table.test_worst_group.iloc[0] > 0.95
+    assert cmikeras.predict(found.model, frame).y.equals(frame.y)

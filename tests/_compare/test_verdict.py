@@ -1,19 +1,17 @@
 """The rule, the wording and the report, on made-up guesses whose accuracy is known."""
 
-import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from cmikeras._compare.report import write_outputs
+from cmikeras._compare.runs import Run
 from cmikeras._compare.verdict import reach_verdict
 from cmikeras._compare.wording import recommendation
-from cmikeras._inputs.loading import load_task
-from cmikeras._inputs.preparation import Preparation
-from cmikeras._methods.contest import Run
-from cmikeras._methods.entrants import choose_methods
-from cmikeras._methods.recipe import Recipe
+from cmikeras._data.loading import load_task
+from cmikeras._entrants.recipe import Recipe
 from cmikeras.evaluation import shift_report
 
 
@@ -31,11 +29,13 @@ def guess(task, part, common, rare, seed):
     labels = labels_of(task, part)
     (name, first), (_, second), *_ = labels.items()
     right = np.random.default_rng(seed).random(len(first)) < np.where(first == second, common, rare)
-    guesses = {**labels, name: np.where(right, first, (first + 1) % task.sizes[name])}
-    return {name: np.maximum(guesses[name], 0) for name in task.targets}
+    guesses = {**labels, name: np.where(right, first, (first + 1) % task.groups.sizes[name])}
+    return {
+        name: np.eye(task.groups.sizes[name])[np.maximum(guesses[name], 0)] for name in task.targets
+    }
 
 
-def runs(task, method, validation, test=None, model=None, seeds=3):
+def runs(task, method, validation, test=None, model="run.keras", seeds=3):
     chances = {"validation": validation, "test": test or validation}
     return [
         Run(method, seed, {p: guess(task, p, *c, seed) for p, c in chances.items()}, [], 1, model)
@@ -44,8 +44,7 @@ def runs(task, method, validation, test=None, model=None, seeds=3):
 
 
 def write(folder, verdict):
-    zipfile.ZipFile(verdict.chosen.model, "w").close()
-    write_outputs(folder, verdict, verdict.task.notes, "mlp", Recipe(10, 100), Preparation())
+    write_outputs(folder, verdict, verdict.task.notes, "mlp", Recipe(10, 100), Path.touch)
     return (folder / "report.html").read_text(encoding="utf-8")
 
 
@@ -60,7 +59,7 @@ def from_counts(train, others):
 def test_the_table_agrees_with_shift_report(task):
     (run,) = runs(task, "base", (0.9, 0.6), seeds=1)
     row = reach_verdict(task, [run]).table.loc["base"]
-    report = shift_report(labels_of(task, "test"), run.guesses["test"])
+    report = shift_report(labels_of(task, "test"), run.outputs["test"])
     assert row.test_worst_group == report.worst_group_accuracy
     assert (row.test_worst_group_low, row.test_worst_group_high) == report.worst_group_interval
     assert row.accuracy_as_trained == pytest.approx(report.accuracy, abs=1e-3)
@@ -70,7 +69,7 @@ def test_the_table_agrees_with_shift_report(task):
 def test_as_trained_is_the_training_mix_however_uneven_the_classes_are():
     task = from_counts([600, 300, 10, 90], [2000] * 4)
     by_class = {part: labels_of(task, part)["y"] for part in ("validation", "test")}
-    majority = Run("base", 0, {p: {"y": y * 0} for p, y in by_class.items()}, [], 1, None)
+    majority = Run("base", 0, {p: {"y": np.eye(2)[y * 0]} for p, y in by_class.items()}, [], 1, "a")
     verdict = reach_verdict(task, [majority, *runs(task, "logits", (0.8, 0.8))])
     assert verdict.table.loc["base", "accuracy_as_trained"] == pytest.approx(0.9)
     assert verdict.lead.as_trained.low < -0.1 < verdict.lead.as_trained.high
@@ -100,7 +99,7 @@ def test_a_tie_with_base_has_no_winner(task):
 
 
 def test_a_useless_model_and_a_broken_run_are_called_so(task):
-    broken = Run("dro", 0, {}, ["Training stopped."], 1, None)
+    broken = Run("dro", 0, {}, ["Training stopped."], 1, "run.keras")
     verdict = reach_verdict(task, [broken, *runs(task, "base", (0.9, 0.1))])
     assert "no better than guessing" in recommendation(verdict)
     assert verdict.notes == ["GroupDRO: Training stopped."]
@@ -121,7 +120,7 @@ def test_empty_and_tiny_groups_are_unknown_and_leave_no_winner(tmp_path):
     assert "the true worst is unknown" in page
 
 
-def test_without_complete_rows_no_winner_is_named(draw_table, tmp_path):
+def test_without_complete_rows_no_winner_is_named(draw_table, tmp_path, choose_methods):
     frame = draw_table(1000)
     frame.loc[::2, "colour"], frame.loc[1::2, "ripe"] = None, None
     task = load_task(frame, attributes=["colour", "ripe"])

@@ -44,7 +44,7 @@ def draw_table(path, kind, size):
 
 def measure(stage, kind, path):
     from cmikeras import compare
-    from cmikeras._inputs.loading import load_task
+    from cmikeras._data.loading import load_task
 
     roles = {"target": "ripe", "nuisance": "farm", "text": "x0" if kind == "text" else None}
     start = time.process_time()

@@ -16,9 +16,11 @@ import pandas as pd
 import tensorflow as tf
 from bench_compare import numeric_census
 
-from cmikeras._inputs.encoders import make_encoder
-from cmikeras._inputs.loading import load_task
-from cmikeras._methods.contest import make_recipe, train_all
+from cmikeras._compare.contest import fit_all
+from cmikeras._data.loading import load_task
+from cmikeras._encoders.choice import make_encoder
+from cmikeras._entrants.entry import choose_entrants
+from cmikeras._entrants.setup import make_setup
 from cmikeras.models import SubspaceModel
 from cmikeras.models._training.stacks import fit_in_stacks
 
@@ -45,7 +47,7 @@ def mean_loss(labels, logits):
 
 def bare(task, encoder, recipe):
     """Base's network and its optimizers, with nothing around them."""
-    model = SubspaceModel(encoder.build(10, seed=0), task.sizes, penalty=None, seed=0)
+    model = SubspaceModel(encoder.build(10, seed=0), task.groups.sizes, penalty=None, seed=0)
     model.compile(decay_steps=recipe.steps * (TURNS + 1))
     players = {getattr(model, name): own for name, own in model._players().items() if own}
 
@@ -62,7 +64,7 @@ def bare(task, encoder, recipe):
 
 def batched(task, recipe, seeds):
     """The same widths for several seeds at once, as batched matrix products."""
-    widths = [task.x.shape[1], 50, 50, 10, 4]
+    widths = [task.inputs.x.shape[1], 50, 50, 10, 4]
     shapes = [(seeds, *pair) for pair in zip(widths, widths[1:], strict=False)]  # noqa: RUF007
     kernels = [keras.Variable(keras.random.normal(shape, stddev=0.01)) for shape in shapes]
     biases = [keras.Variable(np.zeros((seeds, 1, shape[2]), "float32")) for shape in shapes]
@@ -89,11 +91,18 @@ def seconds(job):
 def main(path):
     task = load_task(numeric_census(path), attributes=["income", "sex"])
     encoder = make_encoder(None, task)
-    recipe = make_recipe(task, encoder)
+    setup = make_setup(task, encoder)
+    recipe = setup.recipe
 
     def runs(*methods):
         with tempfile.TemporaryDirectory() as out:
-            train_all(task, encoder, methods, recipe, SEEDS, Path(out), progress=False)
+            fit_all(
+                task,
+                choose_entrants(task, setup, methods)[0],
+                range(SEEDS),
+                Path(out),
+                progress=False,
+            )
 
     def training_alone():
         spent = []
@@ -101,7 +110,7 @@ def main(path):
         def timed(*arguments, **options):
             spent.append(seconds(lambda: fit_in_stacks(*arguments, **options)))
 
-        with mock.patch("cmikeras._methods.training.fit_in_stacks", timed):
+        with mock.patch("cmikeras._entrants.training.fit_in_stacks", timed):
             runs("base")
         return sum(spent)
 

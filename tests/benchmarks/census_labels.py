@@ -15,12 +15,11 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import cmikeras
-from cmikeras._compare import mixes
-from cmikeras._compare.model_file import read_model
-from cmikeras._compare.monitoring import mix_table
-from cmikeras._compare.new_rows import read_new_rows
 from cmikeras._core.groups import select
-from cmikeras._methods.reference import Reference
+from cmikeras._serving import mixes
+from cmikeras._serving.monitoring import mix_table
+from cmikeras._serving.new_rows import read_new_rows
+from cmikeras._serving.served import Served
 from cmikeras.experiments._catalogue import store
 
 SHARES = (0.01, 0.05, 0.25, 1.0)
@@ -64,8 +63,9 @@ def in_new_mixes(people, out):
     test = people[people.split == "test"].sample(frac=0.5, random_state=0)
     roles = {"target": "income", "nuisance": "sex", "methods": "joint"}
     model = cmikeras.compare(people.drop(test.index), out=out, overwrite=True, **roles).model
-    (network, card), reference = read_model(model), Reference.read(model)
-    logits = mixes.all_logits(network, reference, read_new_rows(test, card)[0])
+    served = Served.read(model)
+    reference = served.reference
+    logits = served.all_logits(read_new_rows(test, served.card).prepared(served.card))
     group, random = test.groupby(["income", "sex"]).ngroup().to_numpy(), np.random.default_rng(0)
     training = reference.training_mix
     kinds = {

@@ -13,11 +13,11 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from cmikeras._compare.mixes import estimate_mix, under
-from cmikeras._compare.monitoring import mix_table
 from cmikeras._core.calibration import calibrate
 from cmikeras._core.groups import group_labels
-from cmikeras._methods.reference import Reference, Rows
+from cmikeras._serving.mixes import estimate_mix, under
+from cmikeras._serving.monitoring import mix_table
+from cmikeras._serving.reference import Reference, Rows
 
 # Classes; how far apart each attribute's lie, in units of the noise; calibration rows; new rows.
 CASES = {

@@ -28,7 +28,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklego.datasets import load_abalone, load_arrests
 
 import cmikeras
-from cmikeras._inputs.embeddings import Frozen
+from cmikeras._encoders.embeddings import Frozen
 
 
 def run(*data, **options):
@@ -46,8 +46,11 @@ def run(*data, **options):
 
 def peer(name, task, x, make, strengths=(None,)):
     """`make(seed, strength)` is a pipeline. It learns from the training rows that have a group."""
-    labels = pd.DataFrame(task.labels)
-    y, group = labels[task.targets[0]].to_numpy(), labels.groupby(list(labels)).ngroup().to_numpy()
+    labels = pd.DataFrame(task.groups.labels)
+    y, group = (
+        labels[next(iter(task.targets))].to_numpy(),
+        labels.groupby(list(labels)).ngroup().to_numpy(),
+    )
     train, test = task.split["train"], task.measured("test")
     train = train[(labels.iloc[train] >= 0).all(axis=1)]
 
@@ -124,8 +127,8 @@ def celeba(root, every=None):
             encoder="hf://facebook/dinov2-small",
         )
         whole = time.process_time() - start
-    print(f"{len(task.x):,} images; CPU seconds: call {whole:.0f}, its embedding {passes[0]:.0f}")
-    linear, x = logistic(StandardScaler()), pd.DataFrame(task.x)
+    print(f"{len(task.inputs.x):,} images; CPU s: call {whole:.0f}, its embedding {passes[0]:.0f}")
+    linear, x = logistic(StandardScaler()), pd.DataFrame(task.inputs.x)
     peer("logistic regression on the embeddings", task, x, linear, (1e-5, 1e-4, 1e-3, 1e-2))
 
 

@@ -143,7 +143,7 @@ def make_function(model: keras.Model, training: bool) -> Callable[[Any], Any]:
 
 def loops_in_xla(model: keras.Model) -> bool:
     """Whether `stack_launcher` is safe, for a model or for its encoder. Run on CPUs alone."""
-    alone = not tf.distribute.has_strategy() and not tf.config.get_visible_devices("GPU")
+    alone = not tf.distribute.has_strategy() and _is_on_cpu(model)
     compiles = all(layer.supports_jit for layer in compat.all_layers(model))
     return alone and compiles and is_stock(model) and prefers_xla(model)
 
@@ -175,4 +175,9 @@ def zero_unless(condition: Tensor, gradient: Tensor) -> Tensor:
 def prefers_xla(model: keras.Model) -> bool:
     """Collectives cannot run inside XLA, and on a CPU its convolutions are the slower ones."""
     convolves = any("Conv" in type(layer).__name__ for layer in compat.all_layers(model))
-    return replicas(model) == 1 and (not convolves or bool(tf.config.get_visible_devices("GPU")))
+    return replicas(model) == 1 and (not convolves or not _is_on_cpu(model))
+
+
+def _is_on_cpu(model: keras.Model) -> bool:
+    pinned = {"CPU" in weight.value.device for weight in model.weights} == {True}
+    return pinned or not tf.config.get_visible_devices("GPU")

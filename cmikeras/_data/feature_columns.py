@@ -1,0 +1,164 @@
+"""The inputs in .npy and .npz files, and a table's feature columns. Nothing is unpickled."""
+
+import contextlib
+import dataclasses
+import re
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cmikeras._core.attributes import Labels
+from cmikeras._data.cells import SYMBOLS, fold
+from cmikeras._data.columns import Column, compact, describe, read_column
+from cmikeras._data.limits import MAX_ARCHIVE_BYTES, MAX_CATEGORIES
+from cmikeras._data.tables import Table
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+ROW_NAMES = ("id", "index", "row", "unnamed: 0")
+ID_NAME = re.compile(r"(?i:(^|.*[\W_])(id|uuid))|.*[a-z](Id|ID)")
+_INPUT_KEYS = ("x", "features", "embeddings", "images")
+_TELLING_ROWS = 20  # Fewer can count up, or all differ, by chance.
+_FIRST_LOOK = 2000
+
+
+def read_arrays(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The inputs, and the 1-D arrays stored with them."""
+    if zipfile.is_zipfile(path):
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            if (size := sum(part.file_size for part in archive.infolist())) > MAX_ARCHIVE_BYTES:
+                raise ValueError(
+                    f"{path} unpacks to {size:,} bytes, and the limit is {MAX_ARCHIVE_BYTES:,}. "
+                    "Save the inputs as .npy, which is read a batch at a time."
+                )
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded, {}
+        with loaded:
+            arrays = {name: np.asarray(values) for name, values in loaded.items()}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(
+            f"{path} is damaged, or holds Python objects, which are never unpickled. Save plain "
+            "arrays with `numpy.save` or `numpy.savez`, and words with `.astype(str)`."
+        ) from error
+    named = [name for name in arrays if fold(name) in _INPUT_KEYS]
+    inputs = named or [name for name, array in arrays.items() if array.ndim > 1]
+    if len(inputs) != 1:
+        shapes = {name: array.shape for name, array in arrays.items()}
+        raise ValueError(f"{path} must hold its inputs under the name 'x'. Received: {shapes}.")
+    return arrays.pop(inputs[0]), {name: a for name, a in arrays.items() if a.ndim == 1}
+
+
+def choose_features(
+    table: Table,
+    text: Collection[str],
+    verbatim: Collection[str],
+    uses: dict[str, str],
+    *,
+    numbers_only: bool,
+) -> Iterator[tuple[Column, pd.Series]]:
+    """The columns that have no use yet and can be features. `uses` is told the fate of each."""
+    for name in [name for name in table.frame.columns if name not in uses]:
+        if name in text:
+            column = Column(name, "text")
+        elif name in verbatim:
+            column = Column(name, "category", "verbatim")
+        elif fold(name) in ROW_NAMES:
+            uses[name] = "left out: named as row numbers"
+            continue
+        else:
+            column = describe(table, name)
+        if numbers_only and (column := _as_number(table, column)).kind not in ("number", "boolean"):
+            uses[name] = (
+                "left out: no numbers; with `target=` (--target), words and dates are features too"
+            )
+            continue
+        values, column = read_column(table, column)
+        if reason := _unfit(table, column, values):
+            uses[name] = f"left out: {reason}"
+            continue
+        details = [column.kind, column.format if column.kind == "date" else "", column.unit]
+        if values.hasnans:
+            details.append("gaps filled with the median" if numbers_only else "with gaps")
+        uses[name] = f"feature: {', '.join(filter(None, details))}"
+        yield column, compact(values)
+
+
+def _as_number(table: Table, column: Column) -> Column:
+    """A matrix holds what is a number in Python: no durations, no words beside digits, no "yes"."""
+    values = table[column.name]
+    held = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values
+    if table.separator is None and pd.api.types.infer_dtype(held) == "boolean":
+        return Column(column.name, "boolean")
+    if held.dtype.kind in "iuf":
+        return Column(column.name, "number")
+    plain = column.kind == "number" and column.unit in SYMBOLS and held.dtype.kind != "m"
+    return column if plain else Column(column.name, "category")
+
+
+def _unfit(table: Table, column: Column, values: pd.Series) -> str | None:
+    if not (count := values.count()):
+        return "empty"
+    if column.kind == "category":
+        different = len(values.cat.categories)
+        if different == 1 and count == len(values):
+            return "the same in every row"
+        if different > max(_TELLING_ROWS, count / 2) and not column.format:
+            return "most rows differ; free text belongs in `text`"
+        if different > MAX_CATEGORIES:
+            raise ValueError(
+                f"Column {column.name!r} of {table.source} has {different:,} categories, and the "
+                f"limit is {MAX_CATEGORIES:,}. Merge the rare ones, or name it in `text` or "
+                "`ignore` (--text, --ignore)."
+            )
+    if column.kind == "number" and count == len(values) >= _TELLING_ROWS and not (values % 1).any():
+        steps = np.diff(np.sort(values))
+        counts_up = steps.mean() <= 2 or steps.min() == steps.max()
+        if steps.all() and (counts_up or ID_NAME.fullmatch(column.name)):
+            return "a counter"
+    return None
+
+
+def fill_gaps(
+    frame: pd.DataFrame, columns: Sequence[Column], train: np.ndarray
+) -> tuple[np.ndarray, list[Column]]:
+    """The matrix with the training rows' medians in its gaps, and the columns that recall them."""
+    matrix, filled = np.empty((len(frame), len(columns)), "float32"), []
+    for index, column in enumerate(columns):
+        values = frame.pop(column.name)
+        median = float(np.nan_to_num(values.iloc[train].median()))
+        matrix[:, index] = values.fillna(median)
+        filled.append(dataclasses.replace(column, fill=median))
+    return matrix, filled
+
+
+def suspicions(column: Column, values: pd.Series, labels: Labels) -> Iterator[str]:
+    """Why a feature may do better here than on new rows."""
+    remedy = "leave it out with `ignore` (--ignore)."
+    if column.kind == "text" or len(values) < _TELLING_ROWS:
+        return
+    keys = values.cat.codes.to_numpy() if column.kind == "category" else values.to_numpy()
+    if column.kind == "number" and (np.diff(keys) > 0).all() and not (keys % 1).any():
+        yield f"{column.name!r} rises with every row. If it only numbers them, {remedy}"
+    some = slice(None, None, 1 + len(keys) // _FIRST_LOOK)
+    for name, classes in labels.items():
+        if all(_decides(keys[rows], classes[rows], column.kind) for rows in (some, slice(None))):
+            yield (
+                f"The feature {column.name!r} predicts {name!r} perfectly. If it was made from "
+                f"that label, or new rows will lack it, {remedy}"
+            )
+
+
+def _decides(keys: np.ndarray, classes: np.ndarray, kind: str) -> bool:
+    """Whether each value has one class, and the values are few or each class is one range."""
+    keys, classes = keys[classes >= 0], classes[classes >= 0]
+    distinct, codes = np.unique(keys, return_inverse=True)
+    class_of = np.empty(len(distinct), classes.dtype)
+    class_of[codes] = classes
+    in_ranges = kind != "category" and np.count_nonzero(np.diff(class_of)) < len(set(class_of))
+    few = 5 * len(distinct) <= len(keys)
+    return bool((class_of[codes] == classes).all() and (in_ranges or few))

@@ -1,0 +1,209 @@
+"""Columns of words or numbers turned into classes."""
+
+import dataclasses
+import math
+import re
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from cmikeras._core.attributes import Labels, check_labels
+from cmikeras._core.delimited import is_number
+from cmikeras._data import limits
+from cmikeras._data.cells import TRUTH, cell_text, class_key, fold, spellings
+from cmikeras._data.columns import describe, read_column
+from cmikeras._data.tables import Table
+
+_VERBATIM = "name the column in `verbatim` (--verbatim)."
+_CHOOSE = "Name the label columns with `target` and `nuisance` (--target, --nuisance)."
+_RANGES, _MOST_UNCUT = 4, 10  # A nuisance with more different numbers is cut into so many ranges.
+
+ClassValue = str | int | float | bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    """`labels` index into `classes` and `values`, with -1 for missing."""
+
+    labels: Labels
+    classes: dict[str, list[str]]
+    values: dict[str, list[ClassValue]]
+    notes: list[str]
+
+
+def encode_labels(
+    columns: Mapping[str, Table], nuisances: Collection[str], verbatim: Collection[str]
+) -> Encoded:
+    """Encode the named column of each table, or say why they cannot be compared on."""
+    encoded = Encoded({}, {}, {}, [])
+    for name, table in columns.items():
+        cut = name in nuisances and name not in verbatim and _cut(table, name, encoded.notes)
+        codes, classes = cut or _encode(table, name, name in verbatim, encoded.notes)
+        _check_classes(codes, classes, table, name)
+        encoded.labels[name], encoded.classes[name] = codes, classes
+        if name not in nuisances:
+            encoded.values[name] = _own_values(table, name, classes)
+    sizes = {name: len(classes) for name, classes in encoded.classes.items()}
+    if (groups := math.prod(sizes.values())) > limits.MAX_GROUPS:
+        raise ValueError(
+            f"The class counts {sizes} make {groups:,} groups, and the limit is "
+            f"{limits.MAX_GROUPS}. Merge classes or use fewer attributes."
+        )
+    return encoded
+
+
+def known_classes(table: Table, name: str, classes: Sequence[ClassValue]) -> np.ndarray:
+    """New rows' places among a model's classes: -1 for a gap, and past the end for another."""
+
+    def key(text: str) -> str:
+        return TRUTH.get(class_key(text), class_key(text))
+
+    names = [cell_text(each) for each in classes]
+    loose = {key(text): place for place, text in enumerate(names) if key(text)}
+    loose = {"": -1, "-1": -1} | loose
+    codes, texts = spellings(table[table.require(name, "The model")])
+    places = [names.index(t) if t in names else loose.get(key(t), len(names)) for t in texts]
+    found = np.array(places)[codes]
+    if (unknown := found == len(names)).any():
+        warnings.warn(
+            f"{table.place(unknown.argmax())}: {texts[codes[unknown.argmax()]]!r} is no class of "
+            f"{name!r}, which has {list(classes)}. {unknown.sum():,} such rows count as errors.",
+            stacklevel=2,
+        )
+    return found
+
+
+def _encode(
+    table: Table, name: str, verbatim: bool, notes: list[str]
+) -> tuple[np.ndarray, list[str]]:
+    cells, texts = spellings(table[name])
+    counts = dict(zip(texts, np.bincount(cells).tolist(), strict=True))
+    keys = {text: text if verbatim else class_key(text) for text in texts}
+    if not verbatim:
+        keys = _merge_synonyms(keys)
+        if gaps := {text: counts[text] for text in texts if text and not keys[text]}:
+            found = ", ".join(f"{text!r} in {count:,} rows" for text, count in gaps.items())
+            notes.append(
+                f"In {name!r}, {found} was read as a missing label. If it is a class, {_VERBATIM}"
+            )
+        if _minus_one_is_missing(set(keys.values()) - {""}, table, name, notes):
+            keys = {text: "" if key == "-1" else key for text, key in keys.items()}
+    spelled: dict[str, list[str]] = {}  # The commonest first.
+    for text in sorted(filter(keys.get, texts), key=lambda text: -counts[text]):
+        spelled.setdefault(keys[text], []).append(text)
+    numeric = all(map(is_number, spelled))
+    order = sorted(spelled, key=lambda key: (numeric and float(key.replace(",", ".")), key))
+    position = {key: index for index, key in enumerate(order)}
+    classes = [spelled[key][0] for key in order]
+    if merged := [each for each in spelled.values() if len(each) > 1]:
+        found = "; ".join(" and ".join(map(repr, each)) for each in merged)
+        notes.append(
+            f"In {name!r}, these were read as one class: {found}. To keep them apart, {_VERBATIM}"
+        )
+    letters: dict[str, str] = {}
+    for text in () if numeric else classes:
+        if (twin := letters.setdefault(re.sub(r"""[-\s_.,;:!'"]""", "", fold(text)), text)) != text:
+            notes.append(
+                f"The classes {twin!r} and {text!r} of {name!r} differ only in case, spaces or "
+                "punctuation, and were kept apart. If they are one class, spell them alike."
+            )
+    return np.array([position.get(keys[text], -1) for text in texts], "int32")[cells], classes
+
+
+def _cut(table: Table, name: str, notes: list[str]) -> tuple[np.ndarray, list[str]] | None:
+    """Ranges of about equally many rows, if the column holds many different numbers."""
+    if (column := describe(table, name)).kind != "number" or table[name].nunique() <= _MOST_UNCUT:
+        return None
+    values = read_column(table, column)[0]
+    if values.min() == -1 and not (values % 1).any():
+        notes.append(f"In {name!r}, -1 was read as a missing label.")
+        values = values.mask(values == -1)
+    numbers, rows = np.unique(values, return_index=True)
+    if (last := np.isfinite(numbers).sum() - 1) < _MOST_UNCUT:
+        return None
+    quantiles = np.nanquantile(values, np.arange(1, _RANGES) / _RANGES, method="lower")
+    tops = np.unique([*np.searchsorted(numbers, quantiles).clip(max=last - 1), last])
+    names = [
+        " to ".join(map(cell_text, table[name].iloc[rows[sorted({below + 1, top})]]))
+        for below, top in zip([-1, *tops], tops, strict=False)
+    ]
+    notes.append(f"The nuisance {name!r} was cut into ranges: {'; '.join(names)}.")
+    return np.where(values.isna(), -1, np.searchsorted(numbers[tops], values)).astype(
+        "int32"
+    ), names
+
+
+def _own_values(table: Table, name: str, classes: list[str]) -> list[ClassValue]:
+    """The classes as the column holds them. A file's are typed where that loses nothing."""
+    if table.separator is None:
+        held = {cell_text(cell): cell for cell in table[name].drop_duplicates().array}
+        values = [np.asarray(held[text]).item() for text in classes]
+        if len({type(value) for value in values}) == 1 and isinstance(values[0], ClassValue):
+            return values
+    elif {fold(text) for text in classes} == {"true", "false"}:
+        return [fold(text) == "true" for text in classes]
+    elif all(re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text) for text in classes):
+        numbers: list[ClassValue] = [*map(float if "." in "".join(classes) else int, classes)]
+        if len(set(numbers)) == len(classes):
+            return numbers
+    return [*classes]
+
+
+def _merge_synonyms(keys: dict[str, str]) -> dict[str, str]:
+    """Read yes, true and 1 as one class, and "none" as missing, where no other word occurs."""
+    merged = {text: TRUTH.get(key, key) for text, key in keys.items()}
+    rest = set(merged.values()) - {"", "none"}
+    if rest in ({"0", "1"}, {"-1", "1"}):
+        return {text: "" if key == "none" else key for text, key in merged.items()}
+    return keys
+
+
+def _minus_one_is_missing(found: set[str], table: Table, name: str, notes: list[str]) -> bool:
+    if "-1" not in found or not all(key.isdigit() for key in found - {"-1"}):
+        return False
+    if table.separator is None:  # Arrays follow the library's rule, and get its error for -1/+1.
+        check_labels({name: [int(key) for key in found]})
+        return True
+    if found == {"-1", "1"}:
+        return False
+    if found <= {"-1", "0", "1"}:
+        raise ValueError(
+            f"Column {name!r} of {table.source} holds -1 beside 0, so -1 could be a class or a "
+            "missing label. Write NA for missing labels, or, if it is a class, " + _VERBATIM
+        )
+    notes.append(f"In {name!r}, -1 was read as a missing label.")
+    return True
+
+
+def _check_classes(codes: np.ndarray, classes: list[str], table: Table, name: str) -> None:
+    counts = np.bincount(codes[codes >= 0], minlength=len(classes))
+    column = f"Column {name!r} of {table.source}"
+    if len(classes) < 2:
+        raise ValueError(f"{column} must hold at least two classes. Received: {classes}. {_CHOOSE}")
+    mostly_unique = len(classes) > max(10, counts.sum() / 2)
+    if mostly_unique or len(classes) > limits.MAX_CLASSES:
+        described = f"{len(classes):,} different values in {counts.sum():,} rows"
+        keys = [class_key(text) for text in classes]
+        if all(map(is_number, keys)) and "." in "".join(keys):
+            raise ValueError(
+                f"{column} looks like a measurement: it has {described}. Groups need classes, so "
+                "cut it into a few ranges (a `nuisance` is cut for you), or train a "
+                f"`SubspaceModel` with a 'continuous' attribute. If it is no label: {_CHOOSE}"
+            )
+        if mostly_unique:
+            raise ValueError(
+                f"{column} looks like an identifier: it has {described}, so there are no classes "
+                f"to learn. {_CHOOSE}"
+            )
+        raise ValueError(
+            f"{column} has {described}, and the limit is {limits.MAX_CLASSES} classes. "
+            "Merge the rare ones."
+        )
+    if counts.min() < limits.MIN_CLASS_ROWS:
+        rare = int(counts.argmin())
+        raise ValueError(
+            f"{table.place((codes == rare).argmax())}: the class {classes[rare]!r} of {name!r} has "
+            f"{counts[rare]} of the {limits.MIN_CLASS_ROWS} rows that a class needs. Correct it if "
+            f"it is a typing error, or merge or blank it. The classes are {classes}."
+        )

@@ -1,0 +1,179 @@
+"""Whatever the user brings, checked and assembled into one task."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cmikeras._core.attributes import Labels
+from cmikeras._core.roles import Names, check_roles
+from cmikeras._core.runs import fingerprint, run_key
+from cmikeras._core.types import ArrayLike, FilePath
+from cmikeras._data import feature_columns, images, splits
+from cmikeras._data.cells import fold
+from cmikeras._data.diagnosis import diagnose, use_notes
+from cmikeras._data.labels import encode_labels
+from cmikeras._data.limits import MAX_ATTRIBUTES
+from cmikeras._data.rows import check_inputs
+from cmikeras._data.sources import LabelSource, Sources, open_sources
+from cmikeras._data.tables import Table
+from cmikeras._data.task import Groups, Inputs, Target, Task
+
+_HASHED_ROWS = 10_000
+
+
+def load_task(
+    data: ArrayLike | FilePath,
+    labels: LabelSource = None,
+    *,
+    target: Names = None,
+    nuisance: Names = None,
+    attributes: Names = None,
+    subject: str | None = None,
+    split: ArrayLike | FilePath | None = None,
+    ignore: Names = None,
+    text: Names = None,
+    verbatim: Names = None,
+    image_shape: tuple[int, ...] = (64, 64, 3),
+    progress: bool = False,
+) -> Task:
+    """Check the labels first, since that is quick, and then read the inputs."""
+    if attributes is not None and (target is not None or nuisance is not None):
+        raise ValueError(
+            "`attributes` (--attributes) makes every label a target, so it cannot be combined with "
+            "`target` or `nuisance`. Received: both. Keep one form."
+        )
+    sources = open_sources(data, labels, split, ignore)
+    if text is not None and (target is None or not sources.is_table):
+        raise ValueError(
+            f"`text` (--text) needs a table as `data`, and a `target` (--target). Received: "
+            f"{sources.name} and the target {target!r}."
+        )
+    subject_column = sources.find("subject", subject)
+    uses = sources.uses | dict.fromkeys(subject_column, "subject")
+    targets, nuisances = _label_columns(sources, uses, target, nuisance, attributes)
+    if len(subject_column) > 1 or subject_column.keys() & {*targets, *nuisances}:
+        raise ValueError(f"`subject` must be one column, and no label. Received: {subject!r}.")
+    uses |= dict.fromkeys(targets, "target") | dict.fromkeys(nuisances, "nuisance")
+
+    as_written = sources.find("verbatim", verbatim)
+    encoded = encode_labels(targets | nuisances, nuisances, as_written)
+    groups = Groups(encoded.labels, encoded.classes)
+    subjects, notes = None, list(sources.notes)
+    for name, holder in subject_column.items():
+        subjects = splits.read_subjects(holder, name, sources.parts)
+    parts = splits.make_split(groups.labels, sources.parts, subjects, notes)
+    notes += encoded.notes + diagnose(groups, list(targets), parts, subjects)
+
+    if sources.own and sources.is_table:
+        prose = _text_columns(sources, sources.own, text, uses)
+        inputs = _table_inputs(
+            sources.own, prose, as_written, groups.labels, uses, notes, numbers_only=target is None
+        )
+        if target is None:
+            inputs = _as_matrix(inputs, parts["train"], sources.name)
+    elif sources.paths:
+        inputs = _image_inputs(sources, image_shape, notes, progress)
+    else:
+        inputs = Inputs(sources.array, check_inputs(sources.array, sources.name))
+    spare = [name for holder in sources.tables for name in holder.frame.columns if name not in uses]
+    uses |= dict.fromkeys(spare, "left out: neither a feature nor a named label")
+    is_file = isinstance(data, str | os.PathLike)
+    return Task(
+        inputs,
+        {name: Target(encoded.labels[name], encoded.values[name]) for name in targets},
+        groups,
+        parts,
+        Path(sources.name).resolve().name if is_file else "your data",
+        notes + use_notes(uses),
+        subjects,
+        uses,
+    )
+
+
+def _label_columns(
+    sources: Sources, taken: Collection[str], target: Names, nuisance: Names, attributes: Names
+) -> tuple[dict[str, Table], dict[str, Table]]:
+    """The targets and the nuisances, each with its table."""
+    table, nuisances = sources.tables[0], sources.find("nuisance", nuisance)
+    if target is not None or nuisance is not None:
+        targets = sources.find("target", target)
+        check_roles(list(targets), list(nuisances))
+    elif attributes is not None:
+        targets = sources.find("attributes", attributes)
+    elif sources.is_table and table is sources.own:
+        raise ValueError(
+            f"Say which columns of {sources.name} are labels, with `target` and `nuisance` "
+            f"(--target, --nuisance). It has {list(table.frame.columns)[:50]}."
+        )
+    else:
+        targets = {name: table for name in table.frame.columns if name not in taken}
+    names = [*targets, *nuisances]
+    if not (2 if target is None else 1) <= len(names) <= MAX_ATTRIBUTES:
+        raise ValueError(
+            f"A comparison takes 2 to {MAX_ATTRIBUTES} attributes, or one as `target` (--target). "
+            f"Received: {len(names)} from {table.source}, {names[:50]}."
+        )
+    return targets, nuisances
+
+
+def _text_columns(sources: Sources, own: Table, text: Names, uses: dict[str, str]) -> list[str]:
+    folded = {fold(name): use for name, use in uses.items()}  # As either table spells them.
+    uses |= {own.names[name]: use for name, use in folded.items() if name in own.names}
+    names = [own.require(name, "`text` (--text)") for name in sources.find("text", text)]
+    for name in names:
+        if name in uses:
+            raise ValueError(f"`text` must name features. Received: {name!r} ({uses[name]}).")
+    return names
+
+
+def _image_inputs(
+    sources: Sources, shape: tuple[int, ...], notes: list[str], progress: bool
+) -> Inputs:
+    white = images.white_level(sources.paths)
+    if white:
+        notes.append(f"Pixels of more than 8 bits were read as 0 to {white:g}.")
+    x = images.read_images(sources.paths, shape, progress=progress, pixel_max=white)
+    digest = check_inputs(x, sources.name)
+    return Inputs(x, digest, is_image=True, paths=sources.paths, pixel_max=white)
+
+
+def _table_inputs(
+    table: Table,
+    text: Collection[str],
+    verbatim: Collection[str],
+    labels: Labels,
+    uses: dict[str, str],
+    notes: list[str],
+    *,
+    numbers_only: bool,
+) -> Inputs:
+    columns, frame, taken = [], {}, list(uses)
+    for column, values in feature_columns.choose_features(
+        table, text, verbatim, uses, numbers_only=numbers_only
+    ):
+        notes.extend(feature_columns.suspicions(column, values, labels))
+        columns.append(column)
+        frame[column.name] = values
+    if not columns:
+        raise ValueError(
+            f"{table.source} has no column of {'numbers' if numbers_only else 'features'} besides "
+            f"{taken}. {' '.join(use_notes(uses))} If it labels images or arrays, give those "
+            "as the data, and this file as `labels` (--labels)."
+        )
+    hashes = [fingerprint(_row_hashes(values)) for values in frame.values()]
+    digest = run_key({"cells": hashes, "columns": [[c.name, c.kind] for c in columns]})
+    return Inputs(pd.DataFrame(frame, copy=False), digest, columns)
+
+
+def _as_matrix(typed: Inputs, train: np.ndarray, source: str) -> Inputs:
+    x, columns = feature_columns.fill_gaps(typed.x, typed.features, train)
+    return Inputs(x, check_inputs(x, source), columns)
+
+
+def _row_hashes(values: pd.Series) -> np.ndarray:
+    """In parts, since pandas makes a Python string of every cell that it hashes."""
+    parts = (values.iloc[at : at + _HASHED_ROWS] for at in range(0, len(values), _HASHED_ROWS))
+    return np.concatenate([pd.util.hash_pandas_object(part, index=False) for part in parts])

@@ -1,0 +1,102 @@
+"""Array-likes that fetch rows on demand, so that memory does not grow with the data."""
+
+import hashlib
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+
+import numpy as np
+
+from cmikeras._core.files import cache_dir
+from cmikeras._core.types import ArrayLike
+from cmikeras._data.limits import MAX_VALUES_PER_ROW
+
+_CHUNK_VALUES = 2**21
+_CHUNK_ROWS = 4096  # A narrow row can still have wide activations.
+
+
+class DiskRows:
+    """uint8 rows in a nameless file, which the system removes even after a kill.
+
+    Not a memory map, whose pages would count against the process once they had been read.
+    """
+
+    dtype = np.dtype("uint8")
+
+    def __init__(self, row_shape: tuple[int, ...]) -> None:
+        self.shape = (0, *row_shape)
+        cache_dir().mkdir(parents=True, exist_ok=True)  # The temporary folder may live in memory.
+        self._file = tempfile.TemporaryFile(dir=cache_dir())  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def append(self, row: np.ndarray) -> None:
+        self._file.seek(len(self) * row.nbytes)
+        self._file.write(row.tobytes())
+        self.shape = (len(self) + 1, *self.shape[1:])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: np.ndarray) -> np.ndarray:
+        rows = np.empty((len(index), *self.shape[1:]), self.dtype)
+        with self._lock:
+            for row, position in zip(rows, index, strict=True):
+                self._file.seek(int(position) * row.nbytes)
+                self._file.readinto(row.data)
+        return rows
+
+
+class Subset:
+    """Some rows of an array-like, without a copy."""
+
+    def __init__(self, source: ArrayLike, index: np.ndarray) -> None:
+        self._source, self._index = source, index
+        self.shape = (len(index), *source.shape[1:])
+        self.dtype = source.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: np.ndarray) -> np.ndarray:
+        rows, source = self._index[index], self._source
+        # `take` is far faster for narrow rows, but would first copy a strided array whole.
+        packed = isinstance(source, np.ndarray) and source.flags.c_contiguous
+        return np.asarray(source.take(rows, axis=0) if packed else source[rows])
+
+
+def chunks(x: ArrayLike) -> Iterator[np.ndarray]:
+    """All rows in order, a few megabytes at a time."""
+    size = min(max(1, _CHUNK_VALUES // int(np.prod(x.shape[1:]))), _CHUNK_ROWS)
+    for start in range(0, len(x), size):
+        yield np.asarray(x[np.arange(start, min(start + size, len(x)))])
+
+
+def whole(x: ArrayLike) -> np.ndarray:
+    """All rows, as a new array."""
+    return np.asarray(x[np.arange(len(x))])
+
+
+def check_inputs(x: ArrayLike, source: str) -> str:
+    """Refuse inputs that cannot be trained on, and return a digest of the rest."""
+    if np.dtype(x.dtype).kind not in "biuf":
+        raise TypeError(f"{source} must hold numbers. Received: {x.dtype}.")
+    if len(x.shape) < 2 or 0 in x.shape:
+        raise ValueError(f"{source} must have the shape (rows, features...). Received: {x.shape}.")
+    if (values := int(np.prod(x.shape[1:]))) > MAX_VALUES_PER_ROW:
+        raise ValueError(
+            f"{source} has {values:,} values a row, and the limit is {MAX_VALUES_PER_ROW:,}. "
+            "Shrink the inputs."
+        )
+    digest, start = hashlib.sha256(f"{x.dtype}{x.shape}".encode()), 0
+    for chunk in chunks(x):
+        if chunk.dtype.kind == "f" and not np.isfinite(chunk).all():
+            finite = np.isfinite(chunk).reshape(len(chunk), -1).all(axis=1)
+            raise ValueError(
+                f"{source} must be finite, but row {start + finite.argmin()} holds NaN or "
+                "infinity. Fill in or drop such rows."
+            )
+        digest.update(np.ascontiguousarray(chunk).data)
+        start += len(chunk)
+    return digest.hexdigest()[:16]

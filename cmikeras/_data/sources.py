@@ -1,0 +1,192 @@
+"""The user's files and arrays, opened and lined up so that a row is one thing in all of them."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from cmikeras._core.files import existing_path
+from cmikeras._core.roles import Names, as_names
+from cmikeras._core.types import ArrayLike, FilePath
+from cmikeras._data import feature_columns, images, splits, tables
+from cmikeras._data.matching import check_rows, match_rows
+from cmikeras._data.rows import Subset
+from cmikeras._data.tables import Table
+
+_SPLIT_COLUMNS = ("split", "partition", "subset")
+
+LabelSource: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame | FilePath | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Sources:
+    """The inputs are an `array`, image `paths`, or else the columns of `own`."""
+
+    name: str  # Of the data, in messages.
+    tables: list[Table]  # That of the labels comes first.
+    own: Table | None  # The columns that came with the inputs.
+    array: ArrayLike
+    paths: list[str]
+    parts: np.ndarray | None  # Each row's part of the split, if the user gave one.
+    notes: list[str]
+    uses: dict[str, str]  # Of the columns that serve to line rows up, or are ignored.
+
+    @property
+    def is_table(self) -> bool:
+        return self.array is None and not self.paths
+
+    def find(self, argument: str, value: Names) -> dict[str, Table]:
+        return _find(self.tables, argument, value)
+
+
+def open_sources(
+    data: ArrayLike | FilePath,
+    labels: LabelSource,
+    split: ArrayLike | FilePath | None,
+    ignore: Names,
+) -> Sources:
+    inputs, own = open_inputs(data)
+    source = str(data) if isinstance(data, str | os.PathLike) else "`data`"
+    table = _label_table(labels, own, inputs, source)
+    if not (isinstance(inputs, Path) or own) and inputs.shape:
+        check_rows(table, inputs.shape[0], source)
+    holders = [table] if own is None or own is table else [table, own]
+    split_table = _split_table(split, holders[-1])
+    holders += filter(None, [split_table])
+    notes = [note for holder in holders for note in holder.notes]
+    uses = dict.fromkeys(_find(holders, "ignore", ignore), "left out: named in `ignore`")
+
+    main = int(own is not None and table is not own)
+    rows, paths = np.arange(len(holders[main].frame)), list[str]()
+    if isinstance(inputs, Path):
+        rows, paths = _rows_with_images(inputs, table, uses, notes)
+    holders, kept = match_rows(holders, main, rows, uses, notes)
+    if paths:
+        inputs, paths = None, [paths[at] for at in np.searchsorted(rows, kept)]
+    elif inputs is not None and len(kept) < len(rows):
+        inputs = Subset(inputs, kept)
+    parts = _given_split(split, holders, uses, split_table is not None)
+    return Sources(source, holders, own and holders[main], inputs, paths, parts, notes, uses)
+
+
+def _rows_with_images(
+    folder: Path, table: Table, uses: dict[str, str], notes: list[str]
+) -> tuple[np.ndarray, list[str]]:
+    column, files = images.find_images(folder, table, uses)
+    uses |= dict.fromkeys(tables.image_columns(table), "left out: other file names")
+    uses[column] = "image files"
+    rows = np.array(list(files.values()))
+    if (absent := np.setdiff1d(np.arange(len(table.frame)), rows)).size:
+        notes.append(
+            f"{len(absent):,} of the {len(table.frame):,} rows of {table.source} were left out, "
+            f"since their images are not in {folder}: {table[column].iloc[absent[:3]].tolist()}"
+            f"{' and more' * (len(absent) > 3)}."
+        )
+    return rows, list(files)
+
+
+def open_inputs(
+    data: ArrayLike | FilePath, expected: tables.Expected | None = None
+) -> tuple[ArrayLike, Table | None]:
+    """An array, a folder, or None for inputs that lie in a table; and the columns that came too."""
+    if isinstance(data, pd.DataFrame):
+        if data.empty:
+            raise ValueError(f"`data` must hold rows. Received: an empty table {data.shape}.")
+        return None, tables.from_columns(data, "`data`")
+    if not isinstance(data, str | os.PathLike):
+        lazy = isinstance(getattr(data, "dtype", None), np.dtype)
+        if not (lazy or isinstance(data, list | tuple) or hasattr(data, "__array__")):
+            raise TypeError(
+                "`data` must be an array, a DataFrame, or the path of a file or an image folder. "
+                f"Received: {type(data).__name__}."
+            )
+        return data if lazy else np.asarray(data), None
+    path = existing_path(data, "`data`")
+    if path.is_dir():
+        return path, None
+    if path.suffix.lower() in feature_columns.ARRAY_SUFFIXES:
+        x, columns = feature_columns.read_arrays(path)
+        columns = {name: column for name, column in columns.items() if len(column) == len(x)}
+        return x, tables.from_columns(columns, str(path)) if columns else None
+    table = _read_table(path, "`data`", ".npy, .npz, ", expected)
+    if table.frame.empty:
+        raise ValueError(f"`data` must hold rows. Received: {path}, an empty table.")
+    return None, table
+
+
+def _read_table(
+    path: Path, argument: str, others: str, expected: tables.Expected | None = None
+) -> Table:
+    if path.suffix.lower() not in tables.TABLE_SUFFIXES:
+        raise ValueError(
+            f"A file given as {argument} must end in {others}{', '.join(tables.TABLE_SUFFIXES)}. "
+            f"Received: {path.name}. Save other tables as CSV; pickles are never opened."
+        )
+    return tables.read_table(path, expected)
+
+
+def _label_table(labels: LabelSource, own: Table | None, inputs: object, source: str) -> Table:
+    if isinstance(labels, str | os.PathLike):
+        return _read_table(existing_path(labels, "`labels`"), "`labels`", "")
+    if isinstance(labels, Mapping | pd.DataFrame):
+        return tables.from_columns(labels, "`labels`")
+    if labels is not None:
+        raise TypeError(
+            "`labels` must be a dict from attribute name to a 1-D array, a DataFrame, or the path "
+            f"of a table. Received: {type(labels).__name__}."
+        )
+    if own is not None:
+        return own
+    if isinstance(inputs, Path):
+        found = [path for path in inputs.iterdir() if path.suffix.lower() in (".csv", ".tsv")]
+        if len(found) == 1:
+            return tables.read_table(found[0])
+    raise ValueError(f"It is unclear where the labels of {source} are. Give `labels` (--labels).")
+
+
+def _split_table(split: ArrayLike | FilePath | None, table: Table) -> Table | None:
+    """The split, unless it is a column of the other tables."""
+    if isinstance(split, str | os.PathLike):
+        is_file = Path(split).suffix.lower() in tables.TABLE_SUFFIXES or not isinstance(split, str)
+        if not is_file or table.find(str(split)):
+            return None
+        return _read_table(existing_path(split, "`split`"), "`split`", "")
+    return None if split is None else tables.from_columns({"split": split}, "`split`")
+
+
+def _given_split(
+    split: ArrayLike | FilePath | None, holders: Sequence[Table], uses: dict[str, str], apart: bool
+) -> np.ndarray | None:
+    """Each row's part. If the split came `apart`, its table is the last."""
+    # Beside a table of labels, a feature may have such a name and mean something else.
+    found = {
+        name: table
+        for table in reversed(holders)
+        if (name := table.find(*_SPLIT_COLUMNS)) and name not in uses
+        if table is holders[0] or splits.is_split(table, name)
+    }
+    if split is not None and not apart:
+        found = _find(holders, "split", str(split))
+    uses |= dict.fromkeys(found, "left out: another split")
+    if apart:
+        found = {holders[-1].find(*_SPLIT_COLUMNS) or holders[-1].frame.columns[-1]: holders[-1]}
+    if not found:
+        return None
+    name, table = found.popitem()
+    uses[name] = "split"
+    return splits.read_split(table, name)
+
+
+def _find(holders: Sequence[Table], argument: str, value: Names) -> dict[str, Table]:
+    """The columns that an argument names, as their tables spell them, and those tables."""
+    found, names = {}, as_names(argument, value) or []
+    for name in names:
+        holder = next((table for table in holders if table.find(name)), holders[0])
+        found[holder.require(name, f"`{argument}` (--{argument})")] = holder
+    if len(found) < len(names) and argument != "ignore":
+        raise ValueError(f"`{argument}` must name each column once. Received: {names}.")
+    return found

@@ -1,0 +1,1 @@
+"""The networks that methods train, and the frozen models that come before them."""

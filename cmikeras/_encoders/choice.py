@@ -1,0 +1,153 @@
+"""A fresh encoder for each run: built in and scaled to the data, or a copy of the user's."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias
+
+import keras
+import numpy as np
+from sklearn.preprocessing import StandardScaler
+
+from cmikeras._core.checks import check_integer
+from cmikeras._core.types import FilePath
+from cmikeras._data.limits import IMAGE_SIZES
+from cmikeras._data.rows import Subset, chunks
+from cmikeras._data.task import Task
+from cmikeras._encoders.archives import load_keras
+from cmikeras._encoders.convnet import convnet
+from cmikeras._encoders.mlp import HIDDEN, mlp
+from cmikeras._encoders.own_encoder import copy_encoder, encoder_key, new_layers
+from cmikeras._encoders.pretrained import PREFIX, Pretrained
+
+BUILT_IN = ("mlp", "convnet", "convnet-flip")
+_IMAGE_SIZE = 64
+_EMBEDDING_DECAY = 4.0  # Hundreds of features could otherwise learn a rare group by heart.
+
+Choice: TypeAlias = str | keras.Model | Pretrained | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """`build(latent, seed=)` gives a Sequential model that ends in a linear `Dense(latent)`."""
+
+    name: str
+    key: str  # Changes whenever the encoder does, so that an old run is not reused.
+    build: Callable[..., keras.Sequential]
+    learning_rate: float = 1e-3
+    notes: tuple[str, ...] = ()
+    weight_decay: float = 0.0
+    categories: tuple[int, ...] = ()  # The columns of its input that number categories.
+
+
+def open_encoder(encoder: keras.Model | FilePath | None) -> Choice:
+    """Check the `encoder` argument, and load it if it names a file or a pretrained model."""
+    if encoder is None or (isinstance(encoder, str) and encoder in BUILT_IN):
+        return encoder
+    if isinstance(encoder, str | os.PathLike) and Path(encoder).suffix == ".keras":
+        encoder = load_keras(encoder, "`encoder`")
+    elif isinstance(encoder, str | os.PathLike) and (
+        str(encoder).startswith(PREFIX) or Path(encoder).expanduser().is_dir()
+    ):
+        return Pretrained.find(str(encoder))
+    if not isinstance(encoder, keras.Model):
+        raise ValueError(
+            f"`encoder` must be one of {list(BUILT_IN)}, '{PREFIX}OWNER/NAME', the folder of such "
+            f"a model, a Keras model or a .keras file. Received: {encoder!r}."
+        )
+    if len(getattr(encoder, "inputs", None) or ()) != 1 or len(encoder.outputs) != 1:
+        raise ValueError(
+            "`encoder` must be a Sequential or Functional model with one `keras.Input` and one "
+            f"output. Received: {encoder!r}."
+        )
+    return encoder
+
+
+def image_shape(encoder: Choice, size: int | None) -> tuple[int, ...]:
+    """What image files are resized to. The user's encoder decides, where its input says."""
+    default = encoder.image_size if isinstance(encoder, Pretrained) else _IMAGE_SIZE
+    size = default if size is None else check_integer("image_size", size)
+    shape = (size, size, 3)
+    if isinstance(encoder, keras.Model) and len(own := encoder.inputs[0].shape[1:]) == 3:
+        shape = (own[0] or size, own[1] or size, 1 if own[2] == 1 else 3)
+    if not all(IMAGE_SIZES[0] <= side <= IMAGE_SIZES[1] for side in shape[:2]):
+        raise ValueError(
+            f"`image_size` must be between {IMAGE_SIZES[0]} and {IMAGE_SIZES[1]} pixels. "
+            f"Received: {shape[0]}x{shape[1]}."
+        )
+    return shape
+
+
+def make_encoder(encoder: str | keras.Model | None, task: Task) -> Encoder:
+    shape = tuple(task.inputs.x.shape[1:])
+    if isinstance(encoder, keras.Model):
+        return _own(encoder, shape)
+    pictures = len(shape) in (2, 3) and min(shape[:2]) >= IMAGE_SIZES[0]
+    name = encoder or ("convnet" if pictures and shape[2:] in ((1,), (3,)) else "mlp")
+    if name != "mlp" and not pictures:
+        raise ValueError(
+            f"The encoder {name!r} takes images (height, width, channels) of at least "
+            f"{IMAGE_SIZES[0]} pixels a side. Received: rows of shape {shape}. Use 'mlp'."
+        )
+    train = task.rows(task.split["train"])[0]
+    if len(shape) == 1:
+        return Encoder(name, name, _standardised(train))
+    low, high = 0.0, 255.0
+    if not task.inputs.is_image:
+        ranges = np.array([(chunk.min(), chunk.max()) for chunk in chunks(train)], "float64")
+        low, high = float(ranges.min()), float(ranges.max())
+    # Pixels are centred. A dense layer adds up thousands of them, so it gets half the range.
+    scale = (1 if name == "mlp" else 2) / (high - low or 1)
+    offset = -scale * (low + high) / 2
+    if name == "mlp":
+        return Encoder(name, name, functools.partial(mlp, shape, scale=scale, offset=offset))
+    flip = name == "convnet-flip"
+    build = functools.partial(convnet, shape, flip=flip, scale=scale, offset=offset)
+    return Encoder(name, name, build, 2e-3)
+
+
+def on_embeddings(task: Task) -> Encoder:
+    """What is trained on a pretrained model's vectors: one linear layer."""
+    build = _standardised(task.rows(task.split["train"])[0], hidden=())
+    return Encoder("linear", "linear", build, weight_decay=_EMBEDDING_DECAY)
+
+
+def _standardised(
+    train: Subset, hidden: tuple[int, ...] = HIDDEN
+) -> Callable[..., keras.Sequential]:
+    scaler = StandardScaler()
+    for chunk in chunks(train):
+        scaler.partial_fit(chunk.astype("float64"))
+    # Keras' `Normalization` puts a floor under the spread, which tiny units would fall below.
+    scale, offset = (1 / scaler.scale_).tolist(), (-scaler.mean_ / scaler.scale_).tolist()
+    return functools.partial(mlp, train.shape[1:], hidden=hidden, scale=scale, offset=offset)
+
+
+def check_shape(model: keras.Model, shape: tuple[int, ...]) -> None:
+    expected = tuple(model.inputs[0].shape[1:])
+    if len(expected) != len(shape) or any(
+        want not in (None, have) for want, have in zip(expected, shape, strict=True)
+    ):
+        raise ValueError(f"`encoder` takes rows of shape {expected}. Received: {shape}.")
+
+
+def _own(model: keras.Model, shape: tuple[int, ...]) -> Encoder:
+    check_shape(model, shape)
+
+    def build(latent: int, *, seed: int) -> keras.Sequential:
+        # A last trainable layer lets the penalties act on a frozen encoder of any width.
+        project = keras.layers.Dense(
+            latent, kernel_initializer=keras.initializers.GlorotUniform(seed + 1)
+        )
+        inputs = keras.Input(shape, dtype=model.inputs[0].dtype)
+        return keras.Sequential(
+            [inputs, copy_encoder(model, seed), keras.layers.Flatten(), project]
+        )
+
+    notes: tuple[str, ...] = ()
+    if new := [layer.name for layer in new_layers(model)]:
+        notes = (f"Your encoder's untrained layers start afresh for each seed: {new[:10]}.",)
+    name = f"your own ({model.count_params():,} weights)"
+    return Encoder(name, encoder_key(model), build, notes=notes)

@@ -1,0 +1,1 @@
+"""The preprocessor: typed columns in, a matrix out."""

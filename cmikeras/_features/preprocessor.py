@@ -1,0 +1,95 @@
+"""A typed table as a narrow matrix, by what its training rows showed. `table_net` widens it."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from cmikeras._core.types import Config, Tensor
+from cmikeras._data.columns import Column
+from cmikeras._features.categories import Category
+from cmikeras._features.dates import Date
+from cmikeras._features.feature import Feature
+from cmikeras._features.graph import Graph
+from cmikeras._features.numbers import Number
+from cmikeras._features.texts import Text, TextEmbedder
+
+_MAX_CATEGORIES = 8192  # Of all columns together. The commonest of each are kept.
+_KINDS: dict[str, Callable[..., Feature]] = {
+    "number": Number,
+    "boolean": Number,
+    "date": Date,
+    "category": Category,
+    "text": Text,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessor:
+    features: list[Feature]
+    text_model: TextEmbedder | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        frame: pd.DataFrame,
+        columns: Sequence[Column],
+        rows: np.ndarray,
+        text_model: TextEmbedder | None = None,
+        *,
+        flag_gaps: bool = True,
+    ) -> "Preprocessor":
+        categorical = sum(column.kind == "category" for column in columns)
+
+        def fit_one(column: Column) -> Feature:
+            cells = frame[column.name].iloc[rows]
+            if column.kind == "category":
+                return Category.fit(column, cells, most=_MAX_CATEGORIES // categorical)
+            if column.kind == "text":
+                return Text.fit(column, cells, embedded=text_model.width if text_model else 0)
+            kind = Date if column.kind == "date" else Number
+            return kind.fit(column, cells, flag_gaps=flag_gaps)
+
+        return cls([fit_one(column) for column in columns], text_model)
+
+    @classmethod
+    def from_config(cls, features: list[Config], text_model: TextEmbedder | None) -> "Preprocessor":
+        fields = [each | {"column": Column(**each["column"])} for each in features]
+        return cls([_KINDS[each["column"].kind](**each) for each in fields], text_model)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [feature.column for feature in self.features]
+
+    def places(self) -> Iterator[tuple[Feature, slice]]:
+        """Each feature, and its columns of the matrix."""
+        start = 0
+        for feature in self.features:
+            yield feature, slice(start, start + feature.width)
+            start += feature.width
+
+    def transform(self, frame: Mapping[str, pd.Series], *, progress: bool) -> np.ndarray:
+        rows = len(frame[self.columns[0].name])
+        x = np.zeros((rows, sum(feature.width for feature in self.features)), "float32")
+        for feature, place in self.places():
+            cells, out = frame[feature.column.name], x[:, place]
+            if self.text_model and feature.embedded:
+                out[:, : feature.embedded] = self.text_model.embed(list(cells), progress=progress)
+            feature.transform(cells, out[:, feature.embedded :])
+        return x
+
+    def in_graph(self, graph: Graph) -> Callable[[Mapping[str, Tensor]], Tensor]:
+        """`transform` in TensorFlow, from a dict of raw columns."""
+        import tensorflow as tf
+
+        steps = []
+        for feature in self.features:
+            if self.text_model and feature.embedded:
+                steps.append((feature.column.name, self.text_model.in_graph(graph)))
+            steps.append((feature.column.name, feature.in_graph(graph)))
+
+        def transform(columns: Mapping[str, Tensor]) -> Tensor:
+            return tf.concat([tf.cast(step(columns[name]), "float32") for name, step in steps], 1)
+
+        return transform

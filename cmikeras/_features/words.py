@@ -1,0 +1,79 @@
+"""A text as its words, and the pairs of words that stand close together in a clause.
+
+Such pairs tell "cold food, friendly waiter" from "friendly food, cold waiter", in any word order.
+"""
+
+import collections
+import functools
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+STOP = "."  # Every mark that ends a clause becomes this word.
+REACH = 5  # How many words apart a pair may stand.
+MAX_TERMS = 16_384
+MAX_TERMS_PER_TEXT = 512
+_CLAUSE_MARKS = ".,;:!?\n\u3001\u3002\u060c\u061f\u0964"
+_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI")  # Each of their signs counts as a word.
+_COUNTED_CHARACTERS = 2_000_000  # Counting pairs takes about 100 bytes a character.
+
+
+@functools.cache
+def letter_table() -> dict[int, str]:
+    """For `str.translate`: no case, no variant forms. A table, so that the export can hold it."""
+    table = {}
+    for code in range(0x20000):
+        plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKC", chr(code)).casefold())
+        if (plain := " " if plain.isspace() else plain) != chr(code):
+            table[code] = plain
+    return table
+
+
+@functools.cache
+def word_table() -> dict[int, str]:
+    """`letter_table`, with spaces between the words."""
+
+    def spaced(sign: str) -> str:
+        kind = unicodedata.category(sign)
+        if sign in _CLAUSE_MARKS:
+            return f" {STOP} "
+        if sign in "'\u2019":
+            return ""
+        if kind[0] in "PZ" or kind == "Cc":
+            return " "
+        return (
+            f" {sign} "
+            if kind[0] == "S" or unicodedata.name(sign, "").startswith(_UNSPACED)
+            else sign
+        )
+
+    letters = {**letter_table(), ord("\n"): "\n"}
+    table = {code: "".join(map(spaced, letters.get(code, chr(code)))) for code in range(0x20000)}
+    return {code: text for code, text in table.items() if text != chr(code)}
+
+
+def terms(text: str) -> set[str]:
+    """
+    >>> sorted(terms("Cold food, NICE"))
+    ['cold', 'cold food', 'food', 'nice']
+    """
+    found = set()
+    for clause in text.translate(word_table()).split(STOP):
+        words = clause.split()
+        found.update(words)
+        for gap in range(1, REACH + 1):
+            pairs = zip(words, words[gap:], strict=False)
+            found.update(f"{a} {b}" if a < b else f"{b} {a}" for a, b in pairs)
+    return found
+
+
+def common_terms(texts: Sequence[str]) -> tuple[list[str], int]:
+    """The terms that several texts hold, commonest first, and how many a long text has."""
+    every = -(-sum(map(len, texts)) // _COUNTED_CHARACTERS) or 1
+    counts = collections.Counter(term for text in texts[::every] for term in terms(text))
+    ranked = sorted((-count, term) for term, count in counts.items() if count > 1)
+    vocabulary = [term for _, term in ranked[:MAX_TERMS]]
+    known = set(vocabulary)
+    longest = np.quantile([len(terms(text) & known) for text in texts[::every]], 0.99)
+    return vocabulary, int(np.clip(longest, 1, MAX_TERMS_PER_TEXT))

@@ -1,1 +1,0 @@
-"""How a method of `_core.methods` is trained, alone or in a contest with the others."""

@@ -1,0 +1,161 @@
+"""The chosen model: a stock .keras archive with further members, which Keras ignores.
+
+One is the card, which holds the preprocessor. A pretrained text model is two more. A frozen model
+for images or arrays is a part of the network itself, which so takes raw inputs.
+"""
+
+import dataclasses
+import json
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+import keras
+
+from cmikeras._core.files import existing_path
+from cmikeras._core.types import Config, FilePath
+from cmikeras._data.columns import Column
+from cmikeras._data.labels import ClassValue
+from cmikeras._data.task import Task
+from cmikeras._encoders.archives import load_keras
+from cmikeras._encoders.embeddings import Frozen
+from cmikeras._encoders.preparation import Preparation
+from cmikeras._encoders.pretrained import TextModel, import_hub
+from cmikeras._features.preprocessor import Preprocessor
+from cmikeras._features.profiles import Profile
+from cmikeras._features.ranges import Ranges
+
+FORMAT = 4
+_MEMBER = "cmikeras.json"
+_TEXT_MEMBERS = ("tokenizer.keras", "text_model.keras")
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    """What is needed to feed a model and to read its output. Earlier formats lack the defaults."""
+
+    format: int
+    method: str
+    classes: dict[str, list[ClassValue]]  # Of each target.
+    input_shape: list[int]
+    from_image_files: bool
+    columns: list[str] | None
+    nuisances: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    calibrated_for: str | None = None  # The mix of groups: "even" or "training".
+    pixel_max: float | None = None
+    features: list[Config] = dataclasses.field(default_factory=list)  # Each a `Column`.
+    preparation: Preparation = dataclasses.field(default_factory=Preparation)
+
+    @property
+    def typed_columns(self) -> list[Column]:
+        """Empty for arrays and images, and for tables in the first two formats."""
+        if self.preparation.preprocessor:
+            return self.preparation.preprocessor.columns
+        return [Column(**each) for each in self.features or ()]
+
+
+def write_model(
+    network: keras.Model, path: Path, task: Task, method: str, even: bool, preparation: Preparation
+) -> None:
+    """Save the network with what comes before it, and its card. `even` is its mix of groups."""
+    shape: tuple = preparation.frozen.shape if preparation.frozen else task.inputs.x.shape[1:]
+    card = Card(
+        FORMAT,
+        method,
+        {name: target.classes for name, target in task.targets.items()},
+        list(shape),
+        task.inputs.is_image,
+        task.inputs.columns,
+        {name: task.groups.classes[name] for name in task.nuisances},
+        "even" if even else "training",
+        task.inputs.pixel_max,
+        [dataclasses.asdict(column) for column in task.inputs.features],
+    )
+    frozen = preparation.frozen
+    if frozen:
+        inputs = keras.Input(frozen.shape, dtype=frozen.model.inputs[0].dtype)
+        network = keras.Model(inputs, network(frozen.model(inputs)))
+    network.save(path)
+    features = preparation.preprocessor.features if preparation.preprocessor else None
+    text_model = preparation.preprocessor and preparation.preprocessor.text_model
+    fields = vars(card) | {
+        "preparation": {
+            "ranges": preparation.ranges,
+            "features": features,
+            "profiles": preparation.profiles,
+            "frozen": bool(frozen),
+            "pretrained": bool(text_model or (frozen and frozen.pretrained)),
+        }
+    }
+    with zipfile.ZipFile(path, "a") as archive, tempfile.TemporaryDirectory() as folder:
+        text = json.dumps(fields, indent=1, default=dataclasses.asdict)
+        archive.writestr(_MEMBER, text, zipfile.ZIP_DEFLATED)
+        if isinstance(text_model, TextModel):
+            parts = (text_model.tokenizer, text_model.frozen.model)
+            for name, part in zip(_TEXT_MEMBERS, parts, strict=True):
+                keras.saving.save_model(part, Path(folder, name))
+                archive.write(Path(folder, name), name)
+
+
+def model_path(value: FilePath) -> Path:
+    path = existing_path(value, "`model`")
+    return existing_path(path / "model.keras", "`model`") if path.is_dir() else path
+
+
+def read_model(value: FilePath) -> tuple[keras.Model, Card]:
+    """The trained network, and the card, whose `preparation` leads to that network's inputs."""
+    path = model_path(value)
+    _check_whole(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            fields = json.loads(archive.read(_MEMBER))
+        steps = dict(fields).pop("preparation", None)
+        card = (
+            Card(**fields | {"preparation": Preparation()}) if fields["format"] <= FORMAT else None
+        )
+    except (KeyError, ValueError, TypeError) as error:
+        raise ValueError(
+            f"`model` must be the model.keras that `compare` wrote. Received: {path}, which has "
+            "no class names. Saving the model again with Keras drops them."
+        ) from error
+    if card is None:
+        raise ValueError(f"{path} has format {fields['format']}, from a later cmikeras. Upgrade.")
+    if steps is None:
+        return load_keras(path, "`model`"), card
+    if steps["pretrained"]:
+        import_hub()
+    network, frozen = load_keras(path, "`model`"), None
+    if steps["frozen"]:
+        _, start, network = network.layers
+        frozen = Frozen(start, tuple(card.input_shape), pretrained=steps["pretrained"])
+    profiles = {name: Profile(**each) for name, each in steps.get("profiles", {}).items()}
+    preparation = Preparation(
+        Ranges(**steps["ranges"]), _read_preprocessor(path, steps), frozen, profiles
+    )
+    return network, dataclasses.replace(card, preparation=preparation)
+
+
+def _check_whole(path: Path) -> None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            is_whole = archive.testzip() is None
+    except (zipfile.BadZipFile, EOFError, zlib.error):
+        is_whole = False
+    if not is_whole:
+        raise ValueError(
+            f"{path} is damaged or incomplete, or no model at all. Copy the model.keras that "
+            "`compare` wrote again, or repeat `compare` with `overwrite=True` (--overwrite)."
+        )
+
+
+def _read_preprocessor(path: Path, steps: Config) -> Preprocessor | None:
+    if steps["features"] is None:
+        return None
+    text_model = None
+    if steps["pretrained"]:
+        with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+            files = (archive.extract(name, folder) for name in _TEXT_MEMBERS)
+            tokenizer, model = (load_keras(file, "`model`") for file in files)
+        text_model = TextModel(tokenizer, Frozen(model, (None,), pretrained=True))
+    return Preprocessor.from_config(steps["features"], text_model)

@@ -1,0 +1,143 @@
+"""New data, read by the columns, types and formats that the model stored."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cmikeras._core.files import existing_path
+from cmikeras._core.types import ArrayLike, FilePath
+from cmikeras._data import images, tables
+from cmikeras._data.cells import fold
+from cmikeras._data.columns import Column, read_column, read_columns, read_matrix
+from cmikeras._data.rows import check_inputs
+from cmikeras._data.sources import open_inputs
+from cmikeras._features.profiles import shortfalls
+from cmikeras._serving.model_file import Card
+
+
+@dataclasses.dataclass(frozen=True)
+class NewRows:
+    raw: ArrayLike  # Typed columns for a model with a preprocessor, and else an array.
+    origin: pd.Series  # Each row's file, line or position.
+    table: tables.Table | None = None  # The columns that came with the rows, labels among them.
+    index: pd.Index | None = None  # Of the DataFrame or the Series that they came in.
+
+    def prepared(self, card: Card) -> ArrayLike:
+        """What the trained network takes. Rows unlike those of training get a warning."""
+        steps, x, oddities = card.preparation, self.raw, []
+        if steps.preprocessor:
+            oddities = steps.ranges.oddities_of_table(x) if steps.ranges else []
+            for text in shortfalls(x, steps.preprocessor.features, steps.profiles):
+                warnings.warn(f"{text}. The model cannot use such cells.", stacklevel=3)
+            x = steps.preprocessor.transform(x, progress=True)
+        else:
+            check_inputs(x, "`data`")
+        if list(x.shape[1:]) != card.input_shape:
+            raise ValueError(
+                f"The model takes rows of shape {tuple(card.input_shape)}. "
+                f"Received: {tuple(x.shape[1:])}."
+            )
+        if steps.ranges and not steps.preprocessor and self.origin.name != "file":
+            oddities = steps.ranges.oddities_of_array(x)
+        if oddities:
+            warnings.warn(
+                f"The new rows lie far outside the training range: {'; '.join(oddities)}. Check "
+                "their units and the order of the columns. Predictions for such rows are guesses.",
+                stacklevel=3,
+            )
+        return steps.frozen.embed_array(x, progress=True) if steps.frozen else x
+
+
+def read_new_rows(data: ArrayLike | FilePath, card: Card) -> NewRows:
+    preprocessor, columns = card.preparation.preprocessor, card.typed_columns
+    index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
+    if [column.kind for column in columns] == ["text"] and _are_texts(data):
+        data = pd.DataFrame({columns[0].name: data})
+    given = list(data) if isinstance(data, list | tuple) else [data]
+    if given and all(isinstance(each, str | os.PathLike) for each in given):
+        paths = [existing_path(each, "`data`") for each in given]
+        if all(path.is_dir() or path.suffix.lower() in images.IMAGE_SUFFIXES for path in paths):
+            return _read_images(paths, card)
+        if len(paths) > 1:
+            raise ValueError(
+                f"`data` may list several images, but only one table. Received: {data}."
+            )
+        data = paths[0]
+    x, table = open_inputs(data, _expected(card))
+    if x is not None and preprocessor:
+        table = _as_table(x, columns)
+    elif x is not None or table is None:
+        return NewRows(x, pd.Series(range(x.shape[0] if x.shape else 0), name="row"), table, index)
+    for note in table.notes:
+        warnings.warn(note, stacklevel=3)
+    wordy = frozenset(fold(each.name) for each in columns if each.kind != "number")
+    table = dataclasses.replace(table, wordy=wordy)
+    if preprocessor:
+        raw: ArrayLike = read_columns(table, columns)
+    else:
+        raw = read_matrix(table, columns or card.columns or list(table.frame.columns))
+        for text in _filled(table, columns):
+            warnings.warn(text, stacklevel=3)
+    return NewRows(raw, pd.Series(table.frame.index, name=table.unit), table, index)
+
+
+def _filled(table: tables.Table, columns: list[Column]) -> Iterator[str]:
+    """A matrix has no flags for gaps, so it is said when most of a column has been filled in."""
+    for column in columns:
+        gaps = read_column(table, column)[0].isna()
+        if gaps.sum() > max(1, len(gaps) / 2):
+            yield f"{column.name!r} has a gap in {gaps.sum():,} rows, which get its median."
+
+
+def _expected(card: Card) -> tables.Expected | None:
+    if not card.columns:
+        return None
+    kinds = dict.fromkeys(card.columns, "number") | {c.name: c.kind for c in card.typed_columns}
+    preprocessor = card.preparation.preprocessor
+    features = preprocessor.features if preprocessor else []
+    return tables.Expected(
+        {fold(name): kind for name, kind in kinds.items()},
+        {fold(feature.column.name): feature.vocabulary for feature in features},
+    )
+
+
+def _are_texts(data: ArrayLike | FilePath) -> bool:
+    """The command passes a file as a list of one name, which is no text even if it is mistyped."""
+    if not isinstance(data, list | tuple | pd.Series | np.ndarray) or np.ndim(data) != 1:
+        return False
+    first = next(iter(data), "")
+    is_file = isinstance(first, os.PathLike) or str(first).lower().endswith(tables.TABLE_SUFFIXES)
+    return not (isinstance(data, list | tuple) and is_file)
+
+
+def _as_table(x: ArrayLike, columns: list[Column]) -> tables.Table:
+    names = [column.name for column in columns]
+    if tuple(x.shape[1:]) != (len(names),):
+        raise ValueError(
+            f"The model takes a table, or rows of shape ({len(names)},) with the columns "
+            f"{names[:50]}. Received: {tuple(x.shape[1:])}."
+        )
+    return tables.from_columns(pd.DataFrame(np.asarray(x), columns=names), "`data`")
+
+
+def _read_images(paths: list[Path], card: Card) -> NewRows:
+    if not card.from_image_files:
+        wanted = "a table" if card.columns else f"rows of shape {tuple(card.input_shape)}"
+        raise ValueError(
+            "The model was not trained on image files, so it is unknown how to prepare them. "
+            f"Give it {wanted}."
+        )
+    files = []
+    for path in paths:
+        names = images.list_images(path) if path.is_dir() else [""]
+        files += [str(path / name) for name in names]
+    if not files:
+        raise FileNotFoundError(f"There are no images in {', '.join(map(str, paths))}.")
+    shape = tuple(card.input_shape)
+    x = images.read_images(files, shape, progress=True, pixel_max=card.pixel_max)
+    return NewRows(x, pd.Series(files, name="file"))

@@ -1,0 +1,181 @@
+"""Feature tables: their formats, the kinds of their columns, and what is said about each."""
+
+import gzip
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cmikeras._data import columns, limits
+from cmikeras._data.loading import load_task
+
+ROW = np.arange(120)
+LABELS = {"ripe": np.array(["no", "yes"])[ROW % 2], "farm": np.array(["hill", "dale"])[ROW // 60]}
+CLEAN = pd.DataFrame({"weight": np.sin(ROW).round(3) + 2, **LABELS})
+TYPED = CLEAN.assign(
+    weight=CLEAN.weight.mask(ROW == 5),
+    crate=np.array(["wood", "card", None])[ROW % 3],
+    organic=ROW % 5 == 0,
+    picked=pd.Timestamp("2025-01-01") + pd.to_timedelta(ROW % 50, "D"),
+)
+
+
+def load(data, **options):
+    return load_task(data, **{"target": "ripe", "nuisance": "farm", **options})
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="table.csv"):
+        text = content if isinstance(content, str) else content.to_csv(index=False)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return tmp_path / name
+
+    return save
+
+
+def noted(task, *parts):
+    return any(all(part in note for part in parts) for note in task.notes)
+
+
+FORMATS = {
+    "a.csv": lambda path: TYPED.to_csv(path, index=False),
+    "a.csv.gz": lambda path: TYPED.to_csv(path, index=False),
+    "bars.txt": lambda path: TYPED.to_csv(path, sep="|", index=False, na_rep="?"),
+    "spaces.data": lambda path: TYPED.to_csv(path, sep=" ", index=False, na_rep="NA"),
+    "german.csv": lambda path: TYPED.to_csv(path, sep=";", decimal=",", date_format="%d.%m.%Y"),
+    "american.csv": lambda path: TYPED.to_csv(path, date_format="%m/%d/%Y"),
+    "worded.csv": lambda path: TYPED.to_csv(path, date_format="%d %b %Y"),
+    "a.parquet": TYPED.to_parquet,
+    "a.xlsx": lambda path: TYPED.to_excel(path, index=False, startrow=2),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_columns_with_their_kinds(tmp_path, name):
+    FORMATS[name](tmp_path / name)
+    task = load(tmp_path / name)
+    assert [each.kind for each in task.inputs.features] == ["number", "category", "boolean", "date"]
+    np.testing.assert_allclose(task.inputs.x.weight, TYPED.weight, rtol=1e-6)
+    assert task.inputs.x.crate.isna().tolist() == TYPED.crate.isna().tolist()
+    assert task.inputs.x.organic.tolist() == TYPED.organic.tolist()
+    assert task.inputs.x.picked.tolist() == TYPED.picked.tolist()
+    assert task.digest == load(TYPED).digest
+
+
+def test_attributes_take_only_numbers_and_fill_their_gaps(saved):
+    task = load_task(saved(TYPED), attributes=["ripe", "farm"])
+    assert task.inputs.columns == ["weight"]
+    assert task.inputs.x[5, 0] == pytest.approx(TYPED.weight[task.split["train"]].median())
+    assert noted(task, "'crate', 'organic', 'picked'", "`target=`")
+
+
+def test_a_date_that_could_be_either_way_round_is_refused(saved):
+    with pytest.raises(ValueError, match=r"line 2.*day or month is first.*'01/02/2025'"):
+        load(saved(CLEAN.assign(picked=[f"{row % 9 + 1:02}/02/2025" for row in ROW])))
+
+
+def test_an_unclosed_quote_is_refused_by_its_line(saved):
+    lines = CLEAN.assign(note="ok").to_csv(index=False).splitlines()
+    lines[60] = lines[60].replace("ok", '"bruised')
+    with pytest.raises(ValueError, match="line 61 has a quote that is never closed"):
+        load(saved("\n".join(lines)))
+
+
+def test_a_symbol_in_a_class_stays_as_written(saved):
+    assert load(saved(CLEAN.replace({"yes": "≥50"}))).groups.classes["ripe"] == ["no", "≥50"]
+
+
+def test_a_class_named_na_is_noted_and_can_be_kept(saved):
+    path = saved(CLEAN.assign(farm=np.array(["EU", "NA", "APAC"])[ROW // 40]))
+    assert noted(load(path), "'NA' in 40 rows", "`verbatim`")
+    assert load(path, verbatim="farm").groups.classes["farm"] == ["APAC", "EU", "NA"]
+
+
+def test_classes_that_differ_by_case_are_noted_and_can_be_kept_apart(saved):
+    path = saved(CLEAN.assign(farm=np.array(["CO", "Co", "Fe"])[ROW // 40]))
+    assert noted(load(path), "one class: 'CO' and 'Co'", "`verbatim`")
+    assert load(path, verbatim="farm").groups.classes["farm"] == ["CO", "Co", "Fe"]
+
+
+def test_classes_that_differ_by_punctuation_are_noted():
+    task = load(CLEAN.assign(ripe=np.array([">50K", ">50K.", "<=50K"])[ROW % 3]))
+    assert noted(task, "'>50K' and '>50K.'", "differ only")
+    assert sum("differ only" in note for note in task.notes) == 1
+
+
+@pytest.mark.parametrize("counter", [1001 + ROW, 10 * ROW[::-1], 7 * ROW % 120])
+def test_a_counter_is_left_out_whatever_its_name(saved, counter):
+    task = load(saved(CLEAN.assign(ticket=counter)))
+    assert task.inputs.columns == ["weight"]
+    assert noted(task, "'ticket' (a counter)")
+
+
+@pytest.mark.parametrize(
+    "copy", [ROW % 2, np.array(["a", "b"])[ROW % 2], ROW % 2 * 9 + np.cos(ROW)]
+)
+def test_a_feature_that_gives_the_label_away_is_noted(copy):
+    assert noted(load(CLEAN.assign(code=copy)), "'code' predicts 'ripe' perfectly")
+    assert not noted(load(CLEAN), "perfectly")
+
+
+@pytest.mark.parametrize("name", ["count", "accuracy", "train", "group"])
+def test_a_label_may_have_any_name(saved, name):
+    task = load(saved(CLEAN.rename(columns={"ripe": name})), target=name)
+    assert task.groups.labels[name].tolist() == (ROW % 2).tolist()
+
+
+def test_numpys_default_text_is_two_features(tmp_path):
+    x = np.stack([np.sin(ROW), np.cos(ROW)], axis=1)
+    np.savetxt(tmp_path / "x.txt", x)
+    np.testing.assert_allclose(load_task(tmp_path / "x.txt", LABELS).inputs.x, x, rtol=1e-6)
+
+
+def test_a_repeated_name_matters_only_if_its_columns_differ_and_it_is_used(saved):
+    twice = pd.concat([CLEAN, CLEAN.ripe, CLEAN.farm.rename("x"), CLEAN.ripe.rename("x")], axis=1)
+    assert load(saved(twice), ignore="x").digest == load(CLEAN).digest
+    with pytest.raises(ValueError, match="more than one column named 'x'"):
+        load(saved(twice))
+
+
+def test_prose_is_left_out_until_it_is_named_as_text():
+    frame = CLEAN.assign(note=[f"Picked in row {row}" for row in ROW])
+    assert noted(load(frame), "'note'", "belongs in `text`")
+    assert load(frame, text="note").inputs.features[1].kind == "text"
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"),
+    [("MAX_ROWS", "3 rows"), ("MAX_COLUMNS", "3 columns"), ("MAX_CELLS", "3 cells")],
+)
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.xlsx"])
+def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, name, limit, message):
+    FORMATS[name](tmp_path / name)
+    monkeypatch.setattr(limits, limit, 3)
+    with pytest.raises(ValueError, match=f"over the limit for a table, {message}"):
+        load(tmp_path / name)
+
+
+def test_too_long_a_text_is_refused(monkeypatch):
+    monkeypatch.setattr(columns, "MAX_TEXT_CHARACTERS", 5)
+    with pytest.raises(ValueError, match="at most 5 characters"):
+        load(CLEAN.assign(note="too long"), text="note")
+
+
+def test_an_archive_is_refused_by_its_unpacked_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TABLE_BYTES", 100_000)
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"0" * 200_000))
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("sheet.xml", b"0" * 200_000)
+    for name in ("a.csv.gz", "a.xlsx"):
+        with pytest.raises(ValueError, match="100,000 bytes, once unpacked"):
+            load(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet", "a.xlsx"])
+def test_a_truncated_file_is_called_damaged(tmp_path, name):
+    FORMATS[name](path := tmp_path / name)
+    path.write_bytes(path.read_bytes()[:300])
+    with pytest.raises(ValueError, match="is damaged"):
+        load(path)
