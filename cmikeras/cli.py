@@ -14,7 +14,8 @@ from cmikeras._core.files import existing_path
 from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Config
 
-_FILES = "a table (CSV, gzip, Parquet, xlsx), a .npy or .npz file"
+_FILES = "a table (CSV, JSON Lines, gzip, Parquet, xlsx), a .npy or .npz file"
+_ENCODING = "of text files, such as cp1251 (default: UTF-8, UTF-16 or Windows-1252)"
 _USER_ERRORS = (
     ValueError,
     TypeError,
@@ -130,6 +131,7 @@ def _parser() -> argparse.ArgumentParser:
         "--verbatim", type=_names, metavar="A,B", help="columns to take as written, as for class NA"
     )
     add("--ignore", type=_names, metavar="A,B", help="columns that are neither features nor labels")
+    add("--encoding", metavar="NAME", help=_ENCODING)
     add("--image-size", type=int, metavar="N", help="pixels a side (default: 64; pretrained: 112)")
     add = compare.add_argument_group("training").add_argument
     add(
@@ -157,6 +159,7 @@ def _parser() -> argparse.ArgumentParser:
         add("model", help="model.keras, or the report's folder")
         if data:
             add("data", nargs="+", help=f"{_FILES}, or images and folders of images")
+            add("--encoding", metavar="NAME", help=_ENCODING)
         return add
 
     option = with_model("predict", "Apply the model that compare chose to new data.")

@@ -95,6 +95,7 @@ def compare(
     split: ArrayLike | str | None = None,
     ignore: Names = None,
     verbatim: Names = None,
+    encoding: str | None = None,
     encoder: keras.Model | FilePath | None = None,
     image_size: int | None = None,
     methods: Sequence[str] | None = None,
@@ -129,6 +130,7 @@ def compare(
             column "split" if there is one, or else a stratified 60/20/20 split.
         ignore: Columns that are neither features nor labels.
         verbatim: Columns to take as written: "NA" is then a class, and "CO" differs from "Co".
+        encoding: Of text files that are not UTF-8, UTF-16 or Windows-1252, such as "cp1251".
         encoder: "mlp", "convnet", "convnet-flip"; a pretrained image or text model, as
             "hf://OWNER/NAME" or its folder; a Keras model or a .keras file. By default "convnet"
             for images and "mlp" for the rest. Your model is copied, never changed. What is frozen
@@ -164,7 +166,7 @@ def compare(
     check_folder(folder, overwrite)
     encoder = open_encoder(encoder)
 
-    columns = (target, nuisance, attributes, text, subject, ignore, verbatim)
+    columns = (target, nuisance, attributes, text, subject, ignore, verbatim, encoding)
     if data is None:
         if any(each is not None for each in (labels, split, image_size, *columns)):
             raise ValueError("Options that describe your data were given, but no `data`.")
@@ -184,6 +186,7 @@ def compare(
             split=split,
             ignore=ignore,
             verbatim=verbatim,
+            encoding=encoding,
             image_shape=image_shape(encoder if is_folder else None, image_size),
             progress=progress,
         )

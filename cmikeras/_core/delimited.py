@@ -40,16 +40,25 @@ def is_image(text: str) -> bool:
 
 
 def read_delimited(
-    content: bytes, origin: str, *, ragged: bool = True, is_header: IsHeader | None = None
+    content: bytes,
+    origin: str,
+    *,
+    encoding: str | None = None,
+    ragged: bool = True,
+    is_header: IsHeader | None = None,
 ) -> Sheet:
     """`origin` names the file in messages. If `ragged`, a row may lack its last cells.
 
     `is_header` knows the header by its names, so that neither it nor the separator is guessed.
     """
-    file = io.TextIOWrapper(io.BytesIO(content), ftfy.guess_bytes(content)[1], newline="")
+    read_as, notes = encoding or ftfy.guess_bytes(content)[1], list[str]()
+    if not (encoding or read_as.startswith("utf")):
+        name = read_as.removeprefix("sloppy-")
+        notes.append(f"{origin} was read as {name}. If it is not, give `encoding` (--encoding).")
+    file = io.TextIOWrapper(io.BytesIO(content), read_as, newline="")
     lines = (unicodedata.normalize("NFC", line.replace("\0", "").lstrip("\ufeff")) for line in file)
     head = list(itertools.islice(lines, SAMPLE_ROWS))
-    separator, notes = _separator("".join(head)), list[str]()
+    separator = _separator("".join(head))
     if is_header:
         fitting = (
             each

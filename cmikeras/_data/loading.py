@@ -36,6 +36,7 @@ def load_task(
     ignore: Names = None,
     text: Names = None,
     verbatim: Names = None,
+    encoding: str | None = None,
     image_shape: tuple[int, ...] = (64, 64, 3),
     progress: bool = False,
 ) -> Task:
@@ -45,7 +46,7 @@ def load_task(
             "`attributes` (--attributes) makes every label a target, so it cannot be combined with "
             "`target` or `nuisance`. Received: both. Keep one form."
         )
-    sources = open_sources(data, labels, split, ignore)
+    sources = open_sources(data, labels, split, ignore, encoding)
     if text is not None and (target is None or not sources.is_table):
         raise ValueError(
             f"`text` (--text) needs a table as `data`, and a `target` (--target). Received: "

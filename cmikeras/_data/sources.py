@@ -48,14 +48,15 @@ def open_sources(
     labels: LabelSource,
     split: ArrayLike | FilePath | None,
     ignore: Names,
+    encoding: str | None = None,
 ) -> Sources:
-    inputs, own = open_inputs(data)
+    inputs, own = open_inputs(data, encoding=encoding)
     source = str(data) if isinstance(data, str | os.PathLike) else "`data`"
-    table = _label_table(labels, own, inputs, source)
+    table = _label_table(labels, own, inputs, source, encoding)
     if not (isinstance(inputs, Path) or own) and inputs.shape:
         check_rows(table, inputs.shape[0], source)
     holders = [table] if own is None or own is table else [table, own]
-    split_table = _split_table(split, holders[-1])
+    split_table = _split_table(split, holders[-1], encoding)
     holders += filter(None, [split_table])
     notes = [note for holder in holders for note in holder.notes]
     uses = dict.fromkeys(_find(holders, "ignore", ignore), "left out: named in `ignore`")
@@ -90,9 +91,10 @@ def _rows_with_images(
 
 
 def open_inputs(
-    data: ArrayLike | FilePath, expected: tables.Expected | None = None
+    data: ArrayLike | FilePath, expected: tables.Expected | None = None, encoding: str | None = None
 ) -> tuple[ArrayLike, Table | None]:
     """An array, a folder, or None for inputs that lie in a table; and the columns that came too."""
+    _check_encoding(encoding)
     if isinstance(data, pd.DataFrame):
         if data.empty:
             raise ValueError(f"`data` must hold rows. Received: an empty table {data.shape}.")
@@ -112,26 +114,42 @@ def open_inputs(
         x, columns = feature_columns.read_arrays(path)
         columns = {name: column for name, column in columns.items() if len(column) == len(x)}
         return x, tables.from_columns(columns, str(path)) if columns else None
-    table = _read_table(path, "`data`", ".npy, .npz, ", expected)
+    table = _read_table(path, "`data`", ".npy, .npz, ", encoding, expected)
     if table.frame.empty:
         raise ValueError(f"`data` must hold rows. Received: {path}, an empty table.")
     return None, table
 
 
+def _check_encoding(encoding: str | None) -> None:
+    try:
+        "".encode("utf-8" if encoding is None else encoding)
+    except (LookupError, TypeError) as error:
+        raise ValueError(
+            "`encoding` (--encoding) must name a text encoding, such as 'cp1251' or 'shift_jis'. "
+            f"Received: {encoding!r}."
+        ) from error
+
+
 def _read_table(
-    path: Path, argument: str, others: str, expected: tables.Expected | None = None
+    path: Path,
+    argument: str,
+    others: str,
+    encoding: str | None,
+    expected: tables.Expected | None = None,
 ) -> Table:
     if path.suffix.lower() not in tables.TABLE_SUFFIXES:
         raise ValueError(
             f"A file given as {argument} must end in {others}{', '.join(tables.TABLE_SUFFIXES)}. "
             f"Received: {path.name}. Save other tables as CSV; pickles are never opened."
         )
-    return tables.read_table(path, expected)
+    return tables.read_table(path, expected, encoding)
 
 
-def _label_table(labels: LabelSource, own: Table | None, inputs: object, source: str) -> Table:
+def _label_table(
+    labels: LabelSource, own: Table | None, inputs: object, source: str, encoding: str | None
+) -> Table:
     if isinstance(labels, str | os.PathLike):
-        return _read_table(existing_path(labels, "`labels`"), "`labels`", "")
+        return _read_table(existing_path(labels, "`labels`"), "`labels`", "", encoding)
     if isinstance(labels, Mapping | pd.DataFrame):
         return tables.from_columns(labels, "`labels`")
     if labels is not None:
@@ -144,17 +162,19 @@ def _label_table(labels: LabelSource, own: Table | None, inputs: object, source:
     if isinstance(inputs, Path):
         found = [path for path in inputs.iterdir() if path.suffix.lower() in (".csv", ".tsv")]
         if len(found) == 1:
-            return tables.read_table(found[0])
+            return tables.read_table(found[0], encoding=encoding)
     raise ValueError(f"It is unclear where the labels of {source} are. Give `labels` (--labels).")
 
 
-def _split_table(split: ArrayLike | FilePath | None, table: Table) -> Table | None:
+def _split_table(
+    split: ArrayLike | FilePath | None, table: Table, encoding: str | None
+) -> Table | None:
     """The split, unless it is a column of the other tables."""
     if isinstance(split, str | os.PathLike):
         is_file = Path(split).suffix.lower() in tables.TABLE_SUFFIXES or not isinstance(split, str)
         if not is_file or table.find(str(split)):
             return None
-        return _read_table(existing_path(split, "`split`"), "`split`", "")
+        return _read_table(existing_path(split, "`split`"), "`split`", "", encoding)
     return None if split is None else tables.from_columns({"split": split}, "`split`")
 
 

@@ -151,7 +151,7 @@ def from_columns(columns: Mapping[str, ArrayLike] | pd.DataFrame, source: str) -
     return _assemble(series, Table(pd.DataFrame(), source, row_names=row_names))
 
 
-def read_table(path: Path, expected: Expected | None = None) -> Table:
+def read_table(path: Path, expected: Expected | None = None, encoding: str | None = None) -> Table:
     """Without a header, which only numbers and image names may lack, columns are numbered."""
     is_header = expected.is_header if expected else None
     source, suffix = str(path), path.suffix.lower()
@@ -168,14 +168,17 @@ def read_table(path: Path, expected: Expected | None = None) -> Table:
             raise ValueError(f"{path} is not text. Save it as CSV, or give it its true extension.")
         lines = max(content.count(b"\n"), content.count(b"\r")) - 1
         limits.check_table(source, size=len(content), rows=lines)
-        sheet = read_delimited(content, source, is_header=is_header)
+        sheet = read_delimited(content, source, encoding=encoding, is_header=is_header)
         limits.check_table(source, rows=lines, columns=len(sheet.names))
         return _by_columns(sheet, source, expected)
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is damaged, or in another encoding ({error}). Give `encoding` (--encoding)."
+        ) from error
     except (
         EOFError,
         KeyError,
         SyntaxError,
-        UnicodeError,
         gzip.BadGzipFile,
         zlib.error,
         zipfile.BadZipFile,

@@ -35,6 +35,7 @@ def predict(
     *,
     probabilities: bool = False,
     mix: str = "even",
+    encoding: str | None = None,
     out: FilePath | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
@@ -49,6 +50,7 @@ def predict(
             "training" adds that of the training rows, and "estimate" one that is estimated from
             `data`, so that a row's prediction depends on the other rows. Both use the correlation
             on purpose, which is wrong where a nuisance must not affect a decision.
+        encoding: Of a text file, as in `compare`.
         out: A CSV file to write the result to.
         overwrite: Whether `out` may be replaced.
 
@@ -66,13 +68,14 @@ def predict(
     {'a': 'no', 'b': 'yes'}
     """
     options = {"probabilities": probabilities, "overwrite": overwrite}
-    return _loaded(model).predict(data, mix=mix, out=out, **options)
+    return _loaded(model).predict(data, mix=mix, encoding=encoding, out=out, **options)
 
 
 def monitor(
     model: Model | FilePath,
     data: ArrayLike | FilePath,
     *,
+    encoding: str | None = None,
     out: FilePath | None = None,
     chart: FilePath | None = None,
     overwrite: bool = False,
@@ -84,6 +87,7 @@ def monitor(
     Args:
         model: The model.keras that `compare` wrote, its folder, or what `load` returned.
         data: New rows, as `predict` takes them. A few hundred give a useful estimate.
+        encoding: Of a text file, as in `compare`.
         out: A CSV file to write the table to.
         chart: A .png, .svg or .pdf file to draw it in, as `plots.group_mix` does.
         overwrite: Whether those files may be replaced.
@@ -108,7 +112,9 @@ def monitor(
     >>> bool(table.share["yes"].sum() > 0.9), table.attrs["drift"]["grams"]["drifted"]
     (True, True)
     """
-    return _loaded(model).monitor(data, out=out, chart=chart, overwrite=overwrite)
+    return _loaded(model).monitor(
+        data, encoding=encoding, out=out, chart=chart, overwrite=overwrite
+    )
 
 
 def export(

@@ -42,12 +42,13 @@ class Model:
         *,
         probabilities: bool = False,
         mix: str = "even",
+        encoding: str | None = None,
         out: FilePath | None = None,
         overwrite: bool = False,
     ) -> pd.DataFrame:
         """See `cmikeras.predict`."""
         path = free_path(out, overwrite)
-        table = predict_rows(self._served, data, probabilities, mix)
+        table = predict_rows(self._served, data, probabilities, mix, encoding)
         if path:
             write_csv(table, path)
         return table
@@ -56,6 +57,7 @@ class Model:
         self,
         data: ArrayLike | FilePath,
         *,
+        encoding: str | None = None,
         out: FilePath | None = None,
         chart: FilePath | None = None,
         overwrite: bool = False,
@@ -64,7 +66,7 @@ class Model:
         table_path, chart_path = free_path(out, overwrite), free_path(chart, overwrite)
         if chart_path:
             check_choice("chart.suffix", chart_path.suffix.lower(), [".png", ".svg", ".pdf"])
-        table = monitor_rows(self._served, data)
+        table = monitor_rows(self._served, data, encoding)
         if table_path:
             write_csv(table.reset_index(allow_duplicates=True), table_path)
         if chart_path:

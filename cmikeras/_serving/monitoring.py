@@ -23,9 +23,9 @@ from cmikeras.evaluation._scorer import hits
 _EVENING = 0.1  # Of the prior that the votes are cast under, so that no group's vanish.
 
 
-def monitor_rows(served: Served, data: ArrayLike | FilePath) -> pd.DataFrame:
+def monitor_rows(served: Served, data: ArrayLike | FilePath, encoding: str | None) -> pd.DataFrame:
     card, reference = served.card, served.reference
-    rows = read_new_rows(data, card)
+    rows = read_new_rows(data, card, encoding)
     x = rows.prepared(card)
     logits = served.all_logits(x)
     mixes.warn_of_unseen_groups(reference, card)

@@ -53,7 +53,7 @@ class NewRows:
         return steps.frozen.embed_array(x, progress=True) if steps.frozen else x
 
 
-def read_new_rows(data: ArrayLike | FilePath, card: Card) -> NewRows:
+def read_new_rows(data: ArrayLike | FilePath, card: Card, encoding: str | None = None) -> NewRows:
     preprocessor, columns = card.preparation.preprocessor, card.typed_columns
     index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
     if [column.kind for column in columns] == ["text"] and _are_texts(data):
@@ -68,7 +68,7 @@ def read_new_rows(data: ArrayLike | FilePath, card: Card) -> NewRows:
                 f"`data` may list several images, but only one table. Received: {data}."
             )
         data = paths[0]
-    x, table = open_inputs(data, _expected(card))
+    x, table = open_inputs(data, _expected(card), encoding)
     if x is not None and preprocessor:
         table = _as_table(x, columns)
     elif x is not None or table is None:

@@ -16,12 +16,12 @@ from cmikeras._serving.served import Served
 
 
 def predict_rows(
-    served: Served, data: ArrayLike | FilePath, probabilities: bool, mix: str
+    served: Served, data: ArrayLike | FilePath, probabilities: bool, mix: str, encoding: str | None
 ) -> pd.DataFrame:
     check_choice("mix", mix, mixes.MIXES)
     card = served.card
     reference = None if mix == "even" else served.reference
-    rows = read_new_rows(data, card)
+    rows = read_new_rows(data, card, encoding)
     x = rows.prepared(card)
     if probabilities and card.calibrated_for is None:
         warnings.warn("This model predates calibration. Run `compare` again for it.", stacklevel=3)

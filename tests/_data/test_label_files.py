@@ -133,3 +133,17 @@ def test_names_stay_text_in_csv():
     cells = list(csv.reader(io.StringIO(written)))
     assert [row[0] for row in cells] == ["'=a", "'=1+1", "'@x", "007", "-1", 'b,"c"']
     assert cells[1][1] == "-0.5"
+
+
+@pytest.mark.parametrize(("encoding", "no", "yes"), [("cp1251", "да", "нет"), ("sjis", "熟", "生")])
+def test_another_encoding_is_read_when_it_is_given_and_else_is_noted(tmp_path, encoding, no, yes):
+    rows = [f"{row / 4},{row % 2},{[no, yes][row // 20]}\n" for row in range(40)]
+    content, roles = "".join(["size,a,b\n", *rows]).encode(encoding), {"attributes": ["a", "b"]}
+    assert load(tmp_path, content, encoding=encoding, **roles).groups.classes["b"] == [no, yes]
+    assert (
+        "windows-1252. If it is not, give `encoding`" in load(tmp_path, content, **roles).notes[0]
+    )
+    with pytest.raises(ValueError, match="in another encoding"):
+        load(tmp_path, content, encoding="utf-8", **roles)
+    with pytest.raises(ValueError, match="must name a text encoding"):
+        load(tmp_path, content, encoding="russian", **roles)
