@@ -43,3 +43,13 @@ def is_complete(labels: Labels) -> np.ndarray:
 
 def select(labels: Labels, rows: np.ndarray) -> Labels:
     return {name: column[rows] for name, column in labels.items()}
+
+
+def quartiles(numbers: np.ndarray) -> np.ndarray:
+    """Up to four ranges of about equally many rows. NaN becomes -1."""
+    known = numbers[~np.isnan(numbers)]
+    if not len(known):
+        return np.full(len(numbers), -1)
+    edges = np.unique(np.quantile(known, [0.25, 0.5, 0.75], method="lower"))
+    edges = np.unique(edges.clip(max=known[known < known.max()].max(initial=-np.inf)))
+    return np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers))

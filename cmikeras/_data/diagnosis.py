@@ -11,7 +11,7 @@ from cmikeras._core.attributes import Labels
 from cmikeras._core.groups import select
 from cmikeras._data.limits import MIN_GROUP_ROWS
 from cmikeras._data.splits import MEASURED_PARTS, Split
-from cmikeras._data.task import Groups, shows_groups
+from cmikeras._data.task import Groups, Target, shows_groups
 
 Classes = Mapping[str, Sequence[str]]
 
@@ -42,7 +42,7 @@ def correlations(labels: Labels, classes: Classes) -> pd.DataFrame:
 
 
 def diagnose(
-    groups: Groups, targets: list[str], split: Split, subjects: np.ndarray | None
+    groups: Groups, targets: Mapping[str, Target], split: Split, subjects: np.ndarray | None
 ) -> list[str]:
     """Refuse labels that nothing can be learned from, and explain those that limit the result."""
     labels, classes = groups.labels, groups.classes
@@ -55,7 +55,7 @@ def diagnose(
             )
     for part in MEASURED_PARTS:
         if all((labels[name][split[part]] < 0).all() for name in targets):
-            raise ValueError(f"No {part} row has a label for {targets}. Change the split.")
+            raise ValueError(f"No {part} row has a label for {list(targets)}. Change the split.")
     for first, second in itertools.combinations(labels, 2):
         counts = _pair_counts(training[first], training[second])
         one_to_one = np.count_nonzero(counts) == len(classes[first]) == len(classes[second])
@@ -67,8 +67,9 @@ def diagnose(
                 "class of one always comes with the same class of the other. No method can tell "
                 "which part of the input belongs to which. Add rows where they differ, or drop one."
             )
-    notes = _group_notes(groups, split)
-    if len(labels) == 1:
+    numeric = all(target.classes is None for target in targets.values())
+    notes = [] if numeric else _group_notes(groups, split)
+    if len(labels) == 1 and not numeric:
         notes.append(
             "No nuisance was named, so the groups are the classes. Whether the model leans on "
             "anything else was not measured: name that with `nuisance` (--nuisance)."

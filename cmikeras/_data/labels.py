@@ -10,14 +10,12 @@ import numpy as np
 
 from cmikeras._core.attributes import Labels, check_labels
 from cmikeras._core.delimited import is_number
-from cmikeras._data import limits
+from cmikeras._data import limits, measures
 from cmikeras._data.cells import TRUTH, cell_text, class_key, fold, spellings
-from cmikeras._data.columns import describe, read_column
 from cmikeras._data.tables import Table
 
 _VERBATIM = "name the column in `verbatim` (--verbatim)."
 _CHOOSE = "Name the label columns with `target` and `nuisance` (--target, --nuisance)."
-_RANGES, _MOST_UNCUT = 4, 10  # A nuisance with more different numbers is cut into so many ranges.
 
 ClassValue = str | int | float | bool
 
@@ -28,21 +26,38 @@ class Encoded:
 
     labels: Labels
     classes: dict[str, list[str]]
-    values: dict[str, list[ClassValue]]
+    values: dict[str, list[ClassValue]]  # Of the targets that are classes.
+    numbers: dict[str, np.ndarray]  # Of the labels that were cut into ranges. NaN is missing.
     notes: list[str]
 
 
 def encode_labels(
-    columns: Mapping[str, Table], nuisances: Collection[str], verbatim: Collection[str]
+    columns: Mapping[str, Table],
+    nuisances: Collection[str],
+    verbatim: Collection[str],
+    numeric: bool,
 ) -> Encoded:
     """Encode the named column of each table, or say why they cannot be compared on."""
-    encoded = Encoded({}, {}, {}, [])
+    encoded = Encoded({}, {}, {}, {}, [])
     for name, table in columns.items():
-        cut = name in nuisances and name not in verbatim and _cut(table, name, encoded.notes)
-        codes, classes = cut or _encode(table, name, name in verbatim, encoded.notes)
-        _check_classes(codes, classes, table, name)
-        encoded.labels[name], encoded.classes[name] = codes, classes
+        numbers = None
         if name not in nuisances:
+            numbers = measures.read_target(table, name) if numeric else None
+        elif name not in verbatim:
+            numbers = measures.read_nuisance(table, name, encoded.notes)
+        if numbers is None:
+            codes, classes = _encode(table, name, name in verbatim, encoded.notes)
+            _check_classes(codes, classes, table, name)
+        else:
+            codes, classes = measures.in_ranges(numbers, table[name])
+            encoded.numbers[name] = numbers
+        encoded.labels[name], encoded.classes[name] = codes, classes
+        if name in nuisances and numbers is not None:
+            why = " for the report" * numeric
+            encoded.notes.append(
+                f"The nuisance {name!r} was cut into ranges{why}: {'; '.join(classes)}."
+            )
+        if name not in nuisances and numbers is None:
             encoded.values[name] = _own_values(table, name, classes)
     sizes = {name: len(classes) for name, classes in encoded.classes.items()}
     if (groups := math.prod(sizes.values())) > limits.MAX_GROUPS:
@@ -111,29 +126,6 @@ def _encode(
     return np.array([position.get(keys[text], -1) for text in texts], "int32")[cells], classes
 
 
-def _cut(table: Table, name: str, notes: list[str]) -> tuple[np.ndarray, list[str]] | None:
-    """Ranges of about equally many rows, if the column holds many different numbers."""
-    if (column := describe(table, name)).kind != "number" or table[name].nunique() <= _MOST_UNCUT:
-        return None
-    values = read_column(table, column)[0]
-    if values.min() == -1 and not (values % 1).any():
-        notes.append(f"In {name!r}, -1 was read as a missing label.")
-        values = values.mask(values == -1)
-    numbers, rows = np.unique(values, return_index=True)
-    if (last := np.isfinite(numbers).sum() - 1) < _MOST_UNCUT:
-        return None
-    quantiles = np.nanquantile(values, np.arange(1, _RANGES) / _RANGES, method="lower")
-    tops = np.unique([*np.searchsorted(numbers, quantiles).clip(max=last - 1), last])
-    names = [
-        " to ".join(map(cell_text, table[name].iloc[rows[sorted({below + 1, top})]]))
-        for below, top in zip([-1, *tops], tops, strict=False)
-    ]
-    notes.append(f"The nuisance {name!r} was cut into ranges: {'; '.join(names)}.")
-    return np.where(values.isna(), -1, np.searchsorted(numbers[tops], values)).astype(
-        "int32"
-    ), names
-
-
 def _own_values(table: Table, name: str, classes: list[str]) -> list[ClassValue]:
     """The classes as the column holds them. A file's are typed where that loses nothing."""
     if table.separator is None:
@@ -187,9 +179,8 @@ def _check_classes(codes: np.ndarray, classes: list[str], table: Table, name: st
         keys = [class_key(text) for text in classes]
         if all(map(is_number, keys)) and "." in "".join(keys):
             raise ValueError(
-                f"{column} looks like a measurement: it has {described}. Groups need classes, so "
-                "cut it into a few ranges (a `nuisance` is cut for you), or train a "
-                f"`SubspaceModel` with a 'continuous' attribute. If it is no label: {_CHOOSE}"
+                f"{column} looks like a measurement: it has {described}. To predict numbers, "
+                f"pass `numeric=True` (--numeric). As a `nuisance` it is cut for you. {_CHOOSE}"
             )
         if mostly_unique:
             raise ValueError(
@@ -206,4 +197,6 @@ def _check_classes(codes: np.ndarray, classes: list[str], table: Table, name: st
             f"{table.place((codes == rare).argmax())}: the class {classes[rare]!r} of {name!r} has "
             f"{counts[rare]} of the {limits.MIN_CLASS_ROWS} rows that a class needs. Correct it if "
             f"it is a typing error, or merge or blank it. The classes are {classes}."
+            + " If they are amounts, pass `numeric=True` (--numeric)."
+            * all(map(is_number, classes))
         )

@@ -1,6 +1,7 @@
 """Whatever the user brings, checked and assembled into one task."""
 
 import os
+import warnings
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from cmikeras._core.attributes import Labels
 from cmikeras._core.roles import Names, check_roles
 from cmikeras._core.runs import fingerprint, run_key
 from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._data import feature_columns, images, splits
+from cmikeras._data import copies, feature_columns, images, leaks, measures, splits
 from cmikeras._data.cells import fold
 from cmikeras._data.diagnosis import diagnose, use_notes
 from cmikeras._data.labels import encode_labels
@@ -37,6 +38,7 @@ def load_task(
     text: Names = None,
     verbatim: Names = None,
     encoding: str | None = None,
+    numeric: bool | None = None,
     image_shape: tuple[int, ...] = (64, 64, 3),
     progress: bool = False,
 ) -> Task:
@@ -60,38 +62,98 @@ def load_task(
     uses |= dict.fromkeys(targets, "target") | dict.fromkeys(nuisances, "nuisance")
 
     as_written = sources.find("verbatim", verbatim)
-    encoded = encode_labels(targets | nuisances, nuisances, as_written)
-    groups = Groups(encoded.labels, encoded.classes)
-    subjects, notes = None, list(sources.notes)
+    notes = list(sources.notes)
+    if target is not None or numeric is not None:
+        unsure = {
+            name: table for name, table in targets.items() if numeric or name not in as_written
+        }
+        numeric = measures.are_numeric(unsure, numeric, notes)
+    encoded = encode_labels(targets | nuisances, nuisances, as_written, bool(numeric))
+    groups, subjects = Groups(encoded.labels, encoded.classes), None
+    wanted = {
+        name: Target(encoded.numbers.get(name, groups.labels[name]), encoded.values.get(name))
+        for name in targets
+    }
     for name, holder in subject_column.items():
         subjects = splits.read_subjects(holder, name, sources.parts)
-    parts = splits.make_split(groups.labels, sources.parts, subjects, notes)
-    notes += encoded.notes + diagnose(groups, list(targets), parts, subjects)
+    parts, split_notes = _split(groups, wanted, sources.parts, subjects)
+    notes += encoded.notes
 
     if sources.own and sources.is_table:
         prose = _text_columns(sources, sources.own, text, uses)
         inputs = _table_inputs(
             sources.own, prose, as_written, groups.labels, uses, notes, numbers_only=target is None
         )
-        if target is None:
-            inputs = _as_matrix(inputs, parts["train"], sources.name)
     elif sources.paths:
         inputs = _image_inputs(sources, image_shape, notes, progress)
     else:
         inputs = Inputs(sources.array, check_inputs(sources.array, sources.name))
+    same = copies.find_copies(inputs, groups.labels)
+    if same is not None:
+        subjects = copies.joined(same, subjects, sources.parts)
+        parts, split_notes = _split(groups, wanted, sources.parts, subjects)
+        split_notes += _copy_notes(same, parts, inputs, is_drawn=sources.parts is None)
+    notes += split_notes + _leak_notes(inputs, wanted, notes, is_drawn=sources.parts is None)
+    if target is None and inputs.is_typed:
+        inputs = _as_matrix(inputs, parts["train"], sources.name)
     spare = [name for holder in sources.tables for name in holder.frame.columns if name not in uses]
     uses |= dict.fromkeys(spare, "left out: neither a feature nor a named label")
     is_file = isinstance(data, str | os.PathLike)
     return Task(
         inputs,
-        {name: Target(encoded.labels[name], encoded.values[name]) for name in targets},
+        wanted,
         groups,
         parts,
         Path(sources.name).resolve().name if is_file else "your data",
         notes + use_notes(uses),
         subjects,
         uses,
+        numbers=encoded.numbers,
     )
+
+
+def _split(
+    groups: Groups,
+    targets: dict[str, Target],
+    given: np.ndarray | None,
+    subjects: np.ndarray | None,
+) -> tuple[splits.Split, list[str]]:
+    notes: list[str] = []
+    parts = splits.make_split(groups.labels, given, subjects, notes)
+    return parts, notes + diagnose(groups, targets, parts, subjects)
+
+
+def _copy_notes(
+    same: np.ndarray, parts: splits.Split, inputs: Inputs, *, is_drawn: bool
+) -> list[str]:
+    if is_drawn:
+        count = len(same) - len(np.unique(same))
+        return [
+            f"{count:,} rows repeat an earlier one's inputs. Identical rows stay in one part of "
+            "the split, and count as one in the intervals."
+        ]
+    count = copies.leaked_rows(same, parts, inputs)
+    if not count:
+        return []
+    note = (
+        f"In your split, {count:,} validation or test rows have inputs identical to a training "
+        "row's. If they are copies, every score is too high: remove them, or leave the split to us."
+    )
+    warnings.warn(note, stacklevel=4)
+    return [note]
+
+
+def _leak_notes(
+    inputs: Inputs, targets: dict[str, Target], said: list[str], *, is_drawn: bool
+) -> list[str]:
+    notes = []
+    for name, target in targets.items():
+        for column, note in leaks.near_leaks(inputs, name, target):
+            if not any(f"{column!r} predicts {name!r} perfectly" in each for each in said):
+                notes.append(note)
+        if is_drawn:
+            notes += filter(None, [leaks.runs_in_time(inputs, name, target)])
+    return notes
 
 
 def _label_columns(

@@ -39,8 +39,8 @@ class Inputs:
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    values: np.ndarray  # Places in `classes`, with -1 for missing.
-    classes: list[ClassValue]  # As the user's labels hold them.
+    values: np.ndarray  # Places in `classes`, with -1 for missing; or numbers, with NaN.
+    classes: list[ClassValue] | None  # As the user's labels hold them. None for numbers.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +86,12 @@ class Task:
     subjects: np.ndarray | None = None  # A number for each row.
     uses: dict[str, str] = dataclasses.field(default_factory=dict)  # What became of each column.
     scoring_groups: Groups | None = None  # What the report scores, if that differs from `groups`.
+    # The labels that are numbers. `groups` holds their ranges.
+    numbers: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(target.classes is None for target in self.targets.values())
 
     @property
     def nuisances(self) -> list[str]:
@@ -95,7 +101,7 @@ class Task:
     def digest(self) -> str:
         """Changes with anything that a training run depends on."""
         arrays = [target.values for target in self.targets.values()]
-        arrays += [*self.groups.labels.values(), *self.split.values()]
+        arrays += [*self.groups.labels.values(), *self.numbers.values(), *self.split.values()]
         if self.subjects is not None:
             arrays.append(self.subjects)
         inputs = [self.inputs.digest, self.inputs.is_image]

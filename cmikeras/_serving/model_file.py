@@ -63,7 +63,7 @@ def write_model(
     card = Card(
         FORMAT,
         method,
-        {name: target.classes for name, target in task.targets.items()},
+        {name: target.classes or [] for name, target in task.targets.items()},
         list(shape),
         task.inputs.is_image,
         task.inputs.columns,
