@@ -49,13 +49,14 @@ def assert_same(found, expected, cases, tolerance=1e-4):
 
 @pytest.fixture(scope="module")
 def one_device(tmp_path_factory, fixtures):
-    cases = [*CASES, "joint", "stock", "default_batches"]
+    cases = [*CASES, "joint", "stock", "nuisances", "default_batches"]
     return run(tmp_path_factory.mktemp("one"), "--load", fixtures / SAVED, "--cases", *cases)[0]
 
 
 def test_two_replicas_end_where_one_device_does(one_device, tmp_path):
-    found, printed = run(tmp_path, "--replicas", 2, "--cases", *CASES, "joint", "stock")
-    assert_same(found, one_device, [*CASES, "joint", "stock"])
+    cases = [*CASES, "joint", "stock", "nuisances"]
+    found, printed = run(tmp_path, "--replicas", 2, "--cases", *cases)
+    assert_same(found, one_device, cases)
     assert "must be a multiple of the 2 replicas. Received: 33. Use 34" in printed
 
 
@@ -65,7 +66,7 @@ def test_default_batches_and_pipelines_suit_three_replicas(one_device, tmp_path)
 
 
 def test_jax_without_tensorflow_trains_and_predicts_alike(one_device, tmp_path, fixtures):
-    cases = ["subspace", "joint", "autoencoder", "layers", "stock"]
+    cases = ["subspace", "joint", "autoencoder", "layers", "stock", "nuisances"]
     arguments = ["--without-tensorflow", "--load", fixtures / SAVED, "--cases", *cases]
     found, _ = run(tmp_path, *arguments, KERAS_BACKEND="jax")
     assert_same(found, one_device, [*cases, "loaded"])

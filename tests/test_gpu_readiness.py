@@ -63,6 +63,20 @@ def layers_step():
     return model, lambda x, labels: model.train_step(((x, labels), x))
 
 
+def nuisance_layers_step():
+    inputs = keras.Input((6,)), {name: keras.Input(()) for name in LABELS}
+    latent = dense(6, 6)(inputs[0])
+    for target in "a", "c":  # Classes and numbers are regressed in different ways.
+        others = {name: kind for name, kind in ATTRIBUTES.items() if name != target}
+        penalty = layers.CMIPenalty({target: ATTRIBUTES[target]}, nuisances=others, warmup_steps=1)
+        latent = penalty(latent, inputs[1])
+    adjustment = layers.LogitAdjustment({"a": 2}, nuisances={"b": 3, "c": "continuous"})
+    model = keras.Model(inputs, adjustment(dense(6, 1)(latent), inputs[1]))
+    model.compile("adam", "mse", jit_compile=False)
+    model.optimizer.build(model.trainable_variables)
+    return model, lambda x, labels: model.train_step(((x, labels), x[:, :1]))
+
+
 STEPS = {
     "cmi, dro": lambda: model_step(models.SubspaceModel(dense(6, 6), ATTRIBUTES, balance="dro")),
     "mi, logits": lambda: model_step(
@@ -76,6 +90,7 @@ STEPS = {
         )
     ),
     "layers": layers_step,
+    "layers with nuisances": nuisance_layers_step,
 }
 
 

@@ -17,15 +17,15 @@ Attributes = dict[str, int | str]
 Labels = dict[str, np.ndarray]
 
 
-def check_attributes(attributes: Any) -> Attributes:
+def check_attributes(attributes: Any, argument: str = "attributes") -> Attributes:
     """Return a plain copy of `attributes`, in its order."""
     if not isinstance(attributes, Mapping):
         raise TypeError(
-            "`attributes` must be a dict from name to a class count or 'continuous', such as "
+            f"`{argument}` must be a dict from name to a class count or 'continuous', such as "
             f"{{'male': 2, 'age': 'continuous'}}. Received: {attributes!r}."
         )
     if not attributes:
-        raise ValueError("`attributes` must name at least one attribute. Received: {}.")
+        raise ValueError(f"`{argument}` must name at least one attribute. Received: {{}}.")
     checked: Attributes = {}
     for name, kind in attributes.items():
         if not isinstance(name, str) or not name:
@@ -36,7 +36,7 @@ def check_attributes(attributes: Any) -> Attributes:
             checked[name] = CONTINUOUS
         else:
             raise ValueError(
-                f"`attributes['{name}']` must be a class count of 2 or more, or 'continuous'. "
+                f"`{argument}['{name}']` must be a class count of 2 or more, or 'continuous'. "
                 f"Received: {kind!r}."
             )
     return checked

@@ -83,3 +83,17 @@ def gather(rows: Tensor) -> Tensor:
     padding = [[tf.reduce_sum(sizes[:own]), tf.reduce_sum(sizes[own + 1 :])]]
     padding += [[0, 0]] * (rows.shape.rank - 1)
     return everyone + tf.pad((rows - frozen) * context.num_replicas_in_sync, padding)
+
+
+def own_share(everyone: Tensor, own: Tensor) -> Tensor:
+    """Undo `gather`: of a result for all replicas' rows, the part for this one's rows `own`."""
+    if keras.config.backend() != "tensorflow":
+        return everyone
+    import tensorflow as tf
+
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return everyone
+    sizes = context.all_gather(tf.shape(own)[:1], axis=0)
+    start = tf.reduce_sum(sizes[: context.replica_id_in_sync_group])
+    return everyone[start : start + tf.shape(own)[0]]

@@ -1,10 +1,19 @@
-"""Layers for any Keras model: the CMI penalty, the label prior, erasers and the shuffle."""
+"""Layers for any Keras model: logit adjustment, the CMI penalty, the label prior and erasers."""
 
 from cmikeras.layers._cmi_penalty import CMIPenalty
 from cmikeras.layers._inlp import INLP
 from cmikeras.layers._joint_prior import JointPrior
 from cmikeras.layers._leace import LEACE
+from cmikeras.layers._logit_adjustment import LogitAdjustment
 from cmikeras.layers._rlace import RLACE
 from cmikeras.layers._shuffle import ConditionalShuffle
 
-__all__ = ["INLP", "LEACE", "RLACE", "CMIPenalty", "ConditionalShuffle", "JointPrior"]
+__all__ = [
+    "INLP",
+    "LEACE",
+    "RLACE",
+    "CMIPenalty",
+    "ConditionalShuffle",
+    "JointPrior",
+    "LogitAdjustment",
+]

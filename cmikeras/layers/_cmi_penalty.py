@@ -1,56 +1,72 @@
-"""Adversarial CMI training as one layer, for a model with one optimizer."""
+"""The penalty on conditional dependence as one layer, for a model with one optimizer."""
 
+import math
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
-from cmikeras._core.attributes import check_attributes, check_names, class_counts
+from cmikeras._core.attributes import class_counts
 from cmikeras._core.checks import check_integer, check_number, check_seed
-from cmikeras._core.devices import gather, local_replicas
-from cmikeras._core.label_tensors import known_rows, mean, read_labels
+from cmikeras._core.devices import gather, is_concrete
+from cmikeras._core.label_tensors import Tensors, known_rows, mean
 from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split_widths
 from cmikeras._core.types import Config, Shape, Tensor
-from cmikeras.layers._penalty_state import AdversaryLog, WarmupCounter
+from cmikeras.layers._decorrelation import Decorrelation
+from cmikeras.layers._labelled import Given, LabelledLayer
+from cmikeras.layers._subspace_watch import SubspaceWatch
+from cmikeras.layers._warmup_counter import WarmupCounter
 from cmikeras.penalties import CMI
 
 # The weight of the latent's mean square in the penalty. Without it the encoder hides dependence
 # from the adversaries, by drifting away from them and by filling unused directions with noise.
 _COMPACTNESS = 0.75
+_HIDDEN_UNITS = (50, 50)
+_FIRST_CHECK = 200  # Steps before which a subspace is not expected to hold anything.
 
 
 @keras.saving.register_keras_serializable(package="cmikeras")
-class CMIPenalty(keras.layers.Layer):
-    """Make each part of a latent independent of the others, given its own attribute.
+class CMIPenalty(LabelledLayer):
+    """Remove from a tensor what it shares with other labels, given its own. It has two forms.
 
-    It returns the latent unchanged. In training it adds to the model's losses, in such a way that
-    one ordinary optimizer teaches its adversaries to find dependence and the encoder to remove it.
-    Put each attribute's head on that attribute's subspace alone: the first on the first columns.
-    The penalty also keeps the latent small, so the heads must be trainable.
+    **With `nuisances`**, a model's output or latent stops moving with the nuisances, among rows
+    with the same targets. The layer acts through the gradient of what it returns, so compute your
+    loss from that. It needs no head for a nuisance. For class logits, prefer `LogitAdjustment`.
+
+    **Without**, each subspace of a latent becomes independent of the others, given its own
+    attribute. The layer adds to the model's losses, in such a way that one ordinary optimizer
+    teaches its adversaries to find dependence and the encoder to remove it. Put a trainable head
+    for each attribute on that attribute's subspace alone: the first on the first columns.
+
+    Both return the values that they are given.
 
     Args:
-        attributes: A dict from name to a class count or "continuous". Its order is kept.
+        attributes: A dict from name to a class count or "continuous". Its order is kept. With
+            `nuisances`, these are the targets.
+        nuisances: A dict of the same kind.
         subspace_dims: The subspaces' widths, as a dict or a list. Equal by default.
-        weight: Of the penalty. Higher is more robust, until training collapses.
-        warmup_steps: Steps in which only the adversaries learn from it, while each head claims its
-            subspace. 0 starts at full strength.
+        weight: Of the penalty. Higher is more robust, until training collapses. By default 2.
+            With `nuisances` it is 10, and relative to your loss, whatever the units.
+        warmup_steps: Steps without the penalty, while each head claims its subspace. 0 starts at
+            full strength. By default 300, and 0 with `nuisances`.
         ramp_steps: Steps over which the penalty then rises to `weight`.
-        hidden_units: The adversaries' hidden layers.
-        seed: Fixes the adversaries and the shuffles.
+        hidden_units: The adversaries' hidden layers. With `nuisances` there are no adversaries.
+        seed: Fixes the adversaries and the shuffles. With `nuisances` nothing is random.
 
     Call arguments:
-        latent: `(rows, width)`.
-        labels: A dict from attribute name to `(rows,)` classes or values, with -1 or NaN for
-            missing. Only training needs it.
+        latent: `(rows, width)`. With `nuisances`, any shape that starts with the rows.
+        labels: A dict from name to `(rows,)` classes or values, with -1 or NaN for missing. Only
+            training needs it.
 
     >>> import numpy as np
-    >>> penalty = CMIPenalty({"a": 2, "b": "continuous"}, seed=0)
-    >>> latent = np.ones((4, 6), "float32")
-    >>> labels = {"a": np.array([0, 1, 1, -1]), "b": np.array([0.5, np.nan, 2.0, 1.0])}
-    >>> tuple(penalty(latent, labels, training=True).shape), len(penalty.losses)
+    >>> labels = {"sex": np.array([0, 1, 1, -1]), "age": np.array([25.0, np.nan, 62.0, 41.0])}
+    >>> penalty = CMIPenalty({"age": "continuous"}, nuisances={"sex": 2})
+    >>> tuple(penalty(np.ones((4, 1), "float32"), labels, training=True).shape)
+    (4, 1)
+    >>> penalty = CMIPenalty({"sex": 2, "age": "continuous"}, seed=0)
+    >>> tuple(penalty(np.ones((4, 6), "float32"), labels, training=True).shape), len(penalty.losses)
     ((4, 6), 1)
     """
 
@@ -58,38 +74,50 @@ class CMIPenalty(keras.layers.Layer):
         self,
         attributes: Mapping[str, int | str],
         *,
+        nuisances: Mapping[str, int | str] | None = None,
         subspace_dims: SubspaceDims = None,
-        weight: float = 2.0,
-        warmup_steps: int = 300,
+        weight: float | None = None,
+        warmup_steps: int | None = None,
         ramp_steps: int = 500,
-        hidden_units: Sequence[int] = (50, 50),
+        hidden_units: Sequence[int] = _HIDDEN_UNITS,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        # Without autocast the latent keeps its type, and labels are not rounded to half precision.
-        super().__init__(**{**kwargs, "dtype": "float32", "autocast": False})
-        self.attributes = check_attributes(attributes)
-        if len(self.attributes) < 2:
+        super().__init__(attributes, nuisances, **kwargs)
+        if self.nuisances and (subspace_dims is not None or tuple(hidden_units) != _HIDDEN_UNITS):
             raise ValueError(
-                "The penalty separates subspaces, so `attributes` must name two or more. "
-                f"Received: {list(self.attributes)}. Add the attribute that it goes with."
+                "With `nuisances` there are no subspaces and no adversaries. Received: "
+                f"subspace_dims={subspace_dims}, hidden_units={hidden_units}. Leave both out."
             )
+        if not self.nuisances and len(self.attributes) < 2:
+            raise ValueError(
+                "The penalty separates subspaces, so `attributes` must name two or more. Received: "
+                f"{list(self.attributes)}. Add the attribute that it goes with, or `nuisances`."
+            )
+        if weight is None:
+            weight = 10.0 if self.nuisances else 2.0
+        if warmup_steps is None:
+            warmup_steps = 0 if self.nuisances else 300
         self.subspace_dims = check_subspace_dims(subspace_dims, self.attributes)
         self.weight = check_number("weight", weight)
+        self.warmup_steps = check_integer("warmup_steps", warmup_steps, minimum=0)
+        self.ramp_steps = check_integer("ramp_steps", ramp_steps)
+        self.hidden_units = tuple(hidden_units)
         self.seed = check_seed(seed)
-        self._game = CMI(
-            hidden_units=hidden_units,
-            warmup_steps=check_integer("warmup_steps", warmup_steps, minimum=0),
-            ramp_steps=ramp_steps,
-            name="game",
-        )
         self._step = WarmupCounter(warmup_steps and warmup_steps + ramp_steps)
         prefix = "" if re.fullmatch(r"cmi_penalty(_\d+)?", self.name) else f"{self.name}_"
-        self._state = self.add_weight(
-            shape=(2,), initializer="zeros", trainable=False, aggregation="only_first_replica"
-        )
-        self._log = AdversaryLog(self._state, self.attributes, name=f"{prefix}adversary_accuracy")
-        self._told_the_mode = False
+        if self.nuisances:
+            self._decorrelation = Decorrelation(self.attributes, self.nuisances)
+            self._start_log(f"{prefix}partial_correlation")
+        else:
+            self._game = CMI(
+                hidden_units=hidden_units,
+                warmup_steps=warmup_steps,
+                ramp_steps=ramp_steps,
+                name="game",
+            )
+            self._start_log(f"{prefix}adversary_accuracy", resting=0.5)
+            self._log.on_readable = self._check_subspaces
 
     @property
     def warmed_up(self) -> bool:
@@ -97,75 +125,78 @@ class CMIPenalty(keras.layers.Layer):
         return int(self._step.numpy()) >= self._step.end
 
     def build(self, latent_shape: Shape) -> None:
+        if self.nuisances:
+            self._decorrelation.attach(_row_size(latent_shape))
+            self.input_spec = keras.InputSpec(shape=(None, *latent_shape[1:]))
+            return
         self.subspace_dims = split_widths(latent_shape, self.subspace_dims, self.attributes)
         self._game._attach(self.attributes, self.subspace_dims, self.seed)
+        self._watch = SubspaceWatch(self.attributes, self.subspace_dims)
         self.input_spec = keras.InputSpec(ndim=2, axes={-1: sum(self.subspace_dims)})
 
-    def call(
-        self,
-        latent: Tensor,
-        labels: Mapping[str, Tensor] | None = None,
-        training: bool | None = None,
-    ) -> Tensor:
-        if training is None and labels is not None and not self._told_the_mode:
-            warnings.warn(
-                f"`{self.name}` got labels but no `training`, so it adds no loss. In your own loop "
-                "pass `training=True`. In a subclassed model, let `call` take `training`.",
-                stacklevel=2,
-            )
-        self._told_the_mode = True
-        if training:
-            self._check_labels(latent, labels)
-            self._play(gather(ops.cast(latent, "float32")), labels or {})
+    def call(self, latent: Tensor, labels: Given = None, training: bool | None = None) -> Tensor:
+        self._check_mode(labels, training)
+        if not training:
+            return latent
+        read, faults = self._read(latent, labels)
+        if self.nuisances:
+            latent, figure = self._decorrelation.push(latent, read, self.weight * self._ramp())
+            self._add_global_loss(ops.zeros(()), faults)
+        else:
+            figure = self._play(gather(ops.cast(latent, "float32")), read, faults)
+        self._log.record(faults, figure, self._step)
+        self._step.assign_add(1)
+        if is_concrete(figure):  # A loop of the user's own may never ask for the log.
+            self._log.on_readable()
         return latent
 
     def compute_output_spec(
-        self, latent: Tensor, labels: Mapping[str, Tensor] | None = None, training: object = None
+        self, latent: Tensor, labels: Given = None, training: object = None
     ) -> keras.KerasTensor:
         if labels is not None:
-            self._check_labels(latent, labels)
+            self._own_labels(latent, labels)
         return keras.KerasTensor(latent.shape, latent.dtype)
 
     def get_config(self) -> Config:
-        game = self._game.get_config()
+        plain = "weight", "warmup_steps", "ramp_steps", "seed"
         return {
             **super().get_config(),
-            **{key: game[key] for key in ("warmup_steps", "ramp_steps", "hidden_units")},
-            "attributes": [list(pair) for pair in self.attributes.items()],  # Keras sorts dicts.
+            **{key: getattr(self, key) for key in plain},
+            "hidden_units": list(self.hidden_units),
             "subspace_dims": self.subspace_dims and list(self.subspace_dims),
-            "weight": self.weight,
-            "seed": self.seed,
         }
 
-    @classmethod
-    def from_config(cls, config: Config) -> "CMIPenalty":
-        return cls(**{**config, "attributes": dict(config["attributes"])})
+    def _ramp(self) -> Tensor:
+        if not self.warmup_steps:
+            return 1.0
+        past = ops.cast(self._step, "float32") + 1 - self.warmup_steps
+        return ops.clip(past / self.ramp_steps, 0.0, 1.0)
 
-    def _check_labels(self, latent: Tensor, labels: Mapping[str, Tensor] | None) -> None:
-        check_names(labels, self.attributes, "labels")
-        for name, column in (labels or {}).items():
-            shape = tuple(column.shape)
-            lengths = {*shape[:1], latent.shape[0]} - {None}
-            if not shape or shape[1:] not in ((), (1,)) or len(lengths) > 1:
-                raise ValueError(
-                    f"`labels['{name}']` must hold one label for each row of the latent, and not "
-                    f"one-hot rows. Received: shapes {shape} and {tuple(latent.shape)}."
-                )
-
-    def _play(self, latent: Tensor, given: Mapping[str, Tensor]) -> None:
-        labels, faults = read_labels(given, self.attributes)
-        self._log.refuse(faults)
+    def _play(self, latent: Tensor, labels: Tensors, faults: Tensor) -> Tensor:
+        """Add both players' losses, and return the adversaries' accuracy."""
         game = self._game._play(latent, labels, self._step, True, routed=True)
         strength = self._game._strength(ops.zeros(()), self._step, True)
         classes = class_counts(self.attributes)
         known = ops.max(ops.stack([known_rows(labels[n], classes.get(n)) for n in labels]), axis=0)
         size = mean(ops.sum(ops.mean(ops.square(latent), axis=1) * known), ops.sum(known))
         penalty = game["penalty"] + _COMPACTNESS * size
-        # A graph cannot raise. A loss of NaN, whose gradient is sound, shows faulty labels there.
-        alarm = ops.where(faults > 0, float("nan"), 0.0)
-        loss = game["adversary_loss"] + self.weight * strength * penalty + alarm
-        # The replicas of a process share Keras' list of losses, and wait for each other at the
-        # assignments below. So each sums the values of all, and differentiates its own.
-        self.add_loss(loss - (1 - 1 / local_replicas()) * ops.stop_gradient(loss))
-        self._log.record(game["adversary_accuracy"], faults, self._step)
-        self._step.assign_add(1)
+        self._add_global_loss(game["adversary_loss"] + self.weight * strength * penalty, faults)
+        self._watch.update(latent, labels, self._step)
+        return game["adversary_accuracy"]
+
+    def _check_subspaces(self) -> None:
+        if self.built and int(self._step.numpy()) >= max(self._step.end, _FIRST_CHECK):
+            self._watch.warn_if_empty()
+
+
+def _row_size(shape: Shape) -> int:
+    if (
+        not isinstance(shape, tuple | list)
+        or not shape
+        or not all(isinstance(size, int) for size in shape[1:])
+    ):
+        raise ValueError(
+            "The input must be one tensor whose shape is known, but for its rows. "
+            f"Received: {shape}. Pool it, or give each output a layer of its own."
+        )
+    return math.prod(shape[1:])

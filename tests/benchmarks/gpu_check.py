@@ -29,7 +29,7 @@ def main():
 
     import numpy as np
 
-    cases = ["subspace", "autoencoder", "layers", "stock"]
+    cases = ["subspace", "autoencoder", "layers", "stock", "nuisances"]
     cases += ["pipeline"] * (backend == "tensorflow")
     on_cpu = {**exact, "CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
     results = []

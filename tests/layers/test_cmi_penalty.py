@@ -40,6 +40,7 @@ def fit(model, x, labels, **options):
     return model.fit({"x": x, **labels}, labels, verbose=0, shuffle=False, **options)
 
 
+@pytest.mark.filterwarnings("error:The subspaces of")
 def test_with_its_defaults_a_stock_model_stops_leaning_on_the_correlation():
     worst, (x, labels) = {}, draw(10_000, 0, seed=1)
     for name, options in {"without": {"weight": 0}, "with": {}}.items():
@@ -158,6 +159,18 @@ def test_going_back_into_the_warm_up_warns_with_the_remedy():
     stop = keras.callbacks.EarlyStopping("loss", mode="min", patience=9, restore_best_weights=True)
     with pytest.warns(UserWarning, match="back to step 1.*`val_loss`.*start_from_epoch"):
         fit(model, *draw(32), epochs=4, callbacks=[stop])
+
+
+def test_a_subspace_without_a_head_is_reported_as_empty():
+    encoder, heads = parts()
+    x, given = keras.Input((2,), name="x"), {name: keras.Input((), name=name) for name in PAIR}
+    logits = outputs(heads, CMIPenalty(PAIR, **QUICK)(encoder(x), given))["z"]
+    model = keras.Model({"x": x, **given}, logits)
+    model.compile(keras.optimizers.Adam(0.01), LOSS, jit_compile=True, steps_per_execution=50)
+    x, labels = draw(30_000)
+    with pytest.warns(UserWarning, match=r"\['a'\] hold next to nothing.*LogitAdjustment") as said:
+        model.fit({"x": x, **labels}, labels["z"], 100, epochs=3, verbose=0)
+    assert sum("next to nothing" in str(each.message) for each in said) == 1
 
 
 @pytest.mark.parametrize("wrong", [2, -2, 0.5, np.nan])

@@ -131,6 +131,25 @@ def stock():
     return {**outcome(model, history), "accuracy": history.history["adversary_accuracy"][-1]}
 
 
+def nuisances():
+    """`CMIPenalty(nuisances=)` on a latent, and `LogitAdjustment` on the logits after it."""
+    x, labels = X[:96], {name: column[:96] for name, column in LABELS.items()}
+    with strategy.scope():
+        inputs = {"x": keras.Input((6,), name="x")}
+        given = {name: keras.Input((), name=name) for name in labels}
+        penalty = cmikeras.layers.CMIPenalty({"c": "continuous"}, nuisances={"a": 2})
+        adjustment = cmikeras.layers.LogitAdjustment(
+            {"b": 3}, nuisances={"a": 2, "c": "continuous"}, decay=0.1
+        )
+        logits = dense(4, 3)(penalty(dense(6, 4)(inputs["x"]), given))
+        model = keras.Model(inputs | given, adjustment(logits, given))
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        from_a_common_start(model).compile(keras.optimizers.SGD(0.05, momentum=0.5), loss)
+    y = COMPLETE["b"][:96]
+    history = model.fit({"x": x, **labels}, y, 24, epochs=2, shuffle=False, verbose=0)
+    return {**outcome(model, history), "correlation": history.history["partial_correlation"][-1]}
+
+
 def default_batches():
     """None of them divides by three."""
     with strategy.scope():

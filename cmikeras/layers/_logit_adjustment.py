@@ -1,0 +1,171 @@
+"""Logit adjustment (Menon et al. 2021) by the prior of the classes given the nuisances."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from cmikeras._core.attributes import class_counts, layer_name
+from cmikeras._core.checks import check_number
+from cmikeras._core.devices import gather, own_share
+from cmikeras._core.label_tensors import Tensors, one_hot
+from cmikeras._core.types import Config, Shape, Tensor
+from cmikeras.layers._class_prior import ClassPrior
+from cmikeras.layers._labelled import Given, LabelledLayer
+from cmikeras.layers._levels import Levels, crossed, level_counts
+
+_MAX_CELLS = 4096
+_AS_TWO = np.array([-0.5, 0.5], "float32")  # Spreads a single logit over two classes.
+Logits = Tensor | Mapping[str, Tensor]
+
+
+@keras.saving.register_keras_serializable(package="cmikeras")
+class LogitAdjustment(LabelledLayer):
+    """Keep a classifier from leaning on nuisances that go with its classes.
+
+    In training it adds to the logits each class's log prior given the row's nuisances, which it
+    counts as it goes. The link is then explained already, and the network gains nothing by learning
+    it. Outside training it returns the logits as they are, and they treat all classes as equally
+    common. Use it with a cross-entropy that has `from_logits=True`.
+
+    Args:
+        attributes: A dict from each target's name to its class count.
+        nuisances: A dict from each nuisance's name to a class count or "continuous".
+        decay: The weight of a loss on the variance of each row's logits. It keeps the network from
+            learning the few rows of a rare group by heart.
+
+    Call arguments:
+        logits: `(rows, classes)`, or one logit a row for two classes. With several targets, a dict
+            of them by name.
+        labels: A dict from the name of each target and nuisance to `(rows,)` classes or values,
+            with -1 or NaN for missing. Only training needs it.
+
+    >>> layer = LogitAdjustment({"bird": 2}, nuisances={"place": 2})
+    >>> place = np.arange(1000) % 2
+    >>> labels = {"bird": np.where(np.arange(1000) < 900, place, 1 - place), "place": place}
+    >>> adjusted = layer(np.zeros((1000, 2), "float32"), labels, training=True)
+    >>> np.exp(ops.convert_to_numpy(adjusted[:2])).round(2)
+    array([[0.9, 0.1],
+           [0.1, 0.9]], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        attributes: Mapping[str, int],
+        *,
+        nuisances: Mapping[str, int | str],
+        decay: float = 5e-4,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(attributes, nuisances or {}, **kwargs)
+        assert self.nuisances is not None
+        classes = class_counts(self.attributes)
+        if len(classes) < len(self.attributes):
+            raise ValueError(
+                f"`attributes` must give class counts. Received: {dict(self.attributes)}. For a "
+                "numeric target, use `CMIPenalty(attributes, nuisances=...)`."
+            )
+        cells = math.prod(level_counts(self.nuisances))
+        if cells > _MAX_CELLS:
+            raise ValueError(
+                f"`nuisances` must have at most {_MAX_CELLS} combinations, where a number counts "
+                f"as 8 classes. Received: {cells}. Merge rare classes, or name fewer nuisances."
+            )
+        self.decay = check_number("decay", decay)
+        self._levels = Levels(self.nuisances, name="levels")
+        self._priors = [
+            ClassPrior(cells, size, name=layer_name("prior", index, name))
+            for index, (name, size) in enumerate(classes.items(), 1)
+        ]
+        self._start_log(None)
+        self.built = True
+
+    def build(self, logits_shape: Shape = None) -> None:
+        """The weights depend on `attributes` and `nuisances` alone."""
+
+    def call(self, logits: Logits, labels: Given = None, training: bool | None = None) -> Logits:
+        self._check_mode(labels, training)
+        if not training:
+            return logits
+        adjusted = self._adjust(self._by_name(logits), labels)
+        if isinstance(logits, Mapping):
+            return {**logits, **adjusted}
+        return next(iter(adjusted.values()))
+
+    def compute_output_spec(
+        self, logits: Logits, labels: Given = None, training: object = None
+    ) -> Logits:
+        for each in self._by_name(logits).values():
+            if labels is not None:
+                self._own_labels(each, labels)
+        return keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), logits)
+
+    def get_config(self) -> Config:
+        return {**super().get_config(), "decay": self.decay}
+
+    def _by_name(self, logits: Logits) -> Tensors:
+        names = list(self.attributes)
+        if not isinstance(logits, Mapping) and len(names) == 1:
+            logits = {names[0]: logits}
+        if not isinstance(logits, Mapping) or not set(names) <= set(logits):
+            found = list(logits) if isinstance(logits, Mapping) else type(logits).__name__
+            raise ValueError(f"`logits` must be a dict with the keys {names}. Received: {found}.")
+        for name, classes in class_counts(self.attributes).items():
+            _check_logits(logits[name], name, classes)
+        return {name: logits[name] for name in names}
+
+    def _adjust(self, logits: Tensors, given: Given) -> Tensors:
+        labels, faults = self._read(next(iter(logits.values())), given)
+        shares = self._levels.shares(labels)
+        known = [ops.round(ops.sum(part, axis=1, keepdims=True)) for part in shares]
+        cells = crossed([part + (1.0 - has) for part, has in zip(shares, known, strict=True)])
+        whole = crossed(known)
+
+        adjusted, loss = {}, ops.zeros(())
+        targets = class_counts(self.attributes).items()
+        for (name, classes), prior in zip(targets, self._priors, strict=True):
+            own = ops.cast(logits[name], "float32")
+            single = own.shape[1:] != (classes,)
+            columns = ops.reshape(own, (-1, 1)) * _AS_TWO if single else own
+            everyone = gather(columns)
+            mean_logit = ops.mean(everyone, axis=1, keepdims=True)
+            found = prior.adjust(mean_logit, one_hot(labels[name], classes), cells, whole)
+            loss += found.loss + self.decay * ops.mean(ops.square(everyone - mean_logit))
+
+            frozen = ops.stop_gradient(columns)
+            result = frozen + own_share(found.trust, own) * (columns - frozen)
+            result += own_share(found.log_prior, own)
+            if single:
+                result = ops.reshape(result[:, 1] - result[:, 0], (-1, *own.shape[1:]))
+            adjusted[name] = ops.cast(result, logits[name].dtype)
+        self._add_global_loss(loss, faults)
+        self._log.record_faults(faults)
+        return adjusted
+
+
+def _check_logits(logits: Tensor, name: str, classes: int) -> None:
+    shape = tuple(logits.shape)
+    single = classes == 2 and shape and shape[1:] in ((), (1,))
+    if shape[1:] != (classes,) and not single:
+        raise ValueError(
+            f"The logits of '{name}' must have the shape (rows, {classes}). Received: {shape}."
+        )
+    if _are_activated(logits):
+        raise ValueError(
+            f"The logits of '{name}' must not pass through a softmax or sigmoid. Received: "
+            "probabilities. Remove the activation, and give the loss `from_logits=True`."
+        )
+
+
+def _are_activated(tensor: Tensor) -> bool:
+    """By the marks that Keras leaves on a symbolic tensor and, on TensorFlow, on a real one."""
+    source = getattr(getattr(tensor, "_keras_history", None), "operation", None)
+    squashing = keras.activations.softmax, keras.activations.sigmoid
+    return (
+        hasattr(tensor, "_keras_logits")
+        or isinstance(source, keras.layers.Softmax)
+        or getattr(source, "activation", None) in squashing
+    )
