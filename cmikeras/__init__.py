@@ -26,11 +26,13 @@ _LAZY_MODULES = (
     "theory",
 )
 _LAZY_FUNCTIONS = {
+    "balancing_weights": "_scan.weights",
     "compare": "_compare.comparison",
     "export": "_serving.functions",
     "load": "_serving.functions",
     "monitor": "_serving.functions",
     "predict": "_serving.functions",
+    "scan": "_scan.scanning",
 }
 
 __all__ = [*_LAZY_MODULES, *_LAZY_FUNCTIONS]

@@ -82,7 +82,7 @@ def _without_native_log() -> Iterator[None]:
 def _run(command: str, options: Config) -> None:
     with _without_native_log():
         # A user's encoder may hold our layers.
-        from cmikeras import compare, export, layers, models, monitor, predict  # noqa: F401
+        from cmikeras import compare, export, layers, models, monitor, predict, scan  # noqa: F401
         from cmikeras._core.devices import grow_gpu_memory
         from cmikeras._data.tables import csv_text
         from cmikeras._serving.monitor_text import mix_text
@@ -91,6 +91,9 @@ def _run(command: str, options: Config) -> None:
     if command == "compare":
         result = compare(**options)
         print(f"\n{result}\n\nReport: {result.report}\nModel:  {result.model}")
+    elif command == "scan":
+        found = scan(**options)
+        print(f"\n{found}\n\nReport: {found.report}")
     elif command == "monitor":
         print(mix_text(monitor(**options)))
     elif command == "export":
@@ -111,6 +114,29 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"cmikeras {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
+
+    about = "Find what a model leans on: yours, from its predictions, or an ordinary one."
+    add = commands.add_parser("scan", help=about, description=about).add_argument
+    add("data", help=f"{_FILES}, or a folder of images")
+    add("--labels", metavar="TABLE", help="the labels, unless the data holds them")
+    add("--target", required=True, metavar="COLUMN", help="the column that the model predicts")
+    add(
+        "--predictions",
+        type=_names,
+        metavar="A,B",
+        help="your model's column, or one for each class (default: train an ordinary model)",
+    )
+    add("--numeric", action="store_true", default=None, help="the target holds numbers")
+    add("--text", type=_names, metavar="A,B", help="columns of free text")
+    add("--subject", metavar="COLUMN", help="rows that share it are not independent")
+    add("--split", metavar="COLUMN|FILE", help="as in compare; its test rows are left alone")
+    add("--ignore", type=_names, metavar="A,B", help="columns that are no features or candidates")
+    add("--verbatim", type=_names, metavar="A,B", help="columns to take as written")
+    add("--encoding", metavar="NAME", help=_ENCODING)
+    add("--encoder", help="as in compare, such as hf://facebook/dinov2-small")
+    add("--image-size", type=int, metavar="N", help="as in compare")
+    add("--out", default="cmikeras-scan", metavar="DIR", help="(default: %(default)s)")
+    add("--quiet", dest="progress", action="store_false", help="show no progress")
 
     about = "Train every method that fits your labels, pick one, and write a report and its model."
     compare = commands.add_parser("compare", help=about, description=about)

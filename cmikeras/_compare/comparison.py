@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,11 +24,12 @@ from cmikeras._core.methods import METHODS
 from cmikeras._core.roles import Names, as_names
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data.loading import load_task
-from cmikeras._data.sources import LabelSource
+from cmikeras._data.sources import LabelSource, open_sources
 from cmikeras._encoders.choice import image_shape, open_encoder
 from cmikeras._encoders.preparation import prepare
 from cmikeras._entrants.entry import choose_entrants
 from cmikeras._entrants.setup import make_setup
+from cmikeras._findings.nuisances import split_nuisances, with_clusters, with_findings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -120,7 +120,7 @@ def compare(
         target: The column, or columns, to predict and to score.
         nuisance: The columns that the model should not lean on. With the targets they form the
             groups. They are no features, and new rows need not hold them. Numbers such as ages
-            are cut into four ranges.
+            are cut into four ranges. A finding of `scan`, such as "term:nobody", serves too.
         attributes: Instead of those two, label columns that are all targets. By default all
             columns of `labels` but those of file names and the split. Only numbers are then
             features.
@@ -167,6 +167,7 @@ def compare(
     encoder = open_encoder(encoder)
 
     columns = (target, nuisance, attributes, text, subject, ignore, verbatim, encoding)
+    findings: list[str] = []
     if data is None:
         if any(each is not None for each in (labels, split, image_size, *columns)):
             raise ValueError("Options that describe your data were given, but no `data`.")
@@ -174,7 +175,8 @@ def compare(
         encoder, methods = encoder or "mlp", methods or _DEMO_METHODS
         seeds, steps = seeds or _DEMO_SEEDS, steps or _DEMO_STEPS
     else:
-        is_folder = isinstance(data, str | os.PathLike) and Path(data).expanduser().is_dir()
+        sources = open_sources(data, labels, split, ignore, encoding)
+        nuisance, findings = split_nuisances(nuisance, sources)
         task = load_task(
             data,
             labels,
@@ -187,11 +189,15 @@ def compare(
             ignore=ignore,
             verbatim=verbatim,
             encoding=encoding,
-            image_shape=image_shape(encoder if is_folder else None, image_size),
+            image_shape=image_shape(encoder if sources.paths else None, image_size),
             progress=progress,
+            sources=sources,
         )
+        task = with_findings(task, findings, sources)
+        del sources
     pa.default_memory_pool().release_unused()  # It would keep the room of a file's cells.
-    task, network, preparation = prepare(encoder, task, progress=progress)
+    prepared, network, preparation = prepare(encoder, task, progress=progress)
+    task = with_clusters(prepared, findings, task, preparation)
     seeds = seeds or _SEEDS
     setup = make_setup(task, network, steps, batch_size, learning_rate)
     entrants, skipped = choose_entrants(task, setup, methods)

@@ -41,14 +41,18 @@ def load_task(
     numeric: bool | None = None,
     image_shape: tuple[int, ...] = (64, 64, 3),
     progress: bool = False,
+    sources: Sources | None = None,
 ) -> Task:
-    """Check the labels first, since that is quick, and then read the inputs."""
+    """Check the labels first, since that is quick, and then read the inputs.
+
+    `sources` are those of `data`, for a caller that has opened them already.
+    """
     if attributes is not None and (target is not None or nuisance is not None):
         raise ValueError(
             "`attributes` (--attributes) makes every label a target, so it cannot be combined with "
             "`target` or `nuisance`. Received: both. Keep one form."
         )
-    sources = open_sources(data, labels, split, ignore, encoding)
+    sources = sources or open_sources(data, labels, split, ignore, encoding)
     if text is not None and (target is None or not sources.is_table):
         raise ValueError(
             f"`text` (--text) needs a table as `data`, and a `target` (--target). Received: "

@@ -1,0 +1,103 @@
+"""A finding of `scan`, named as a nuisance, made into groups for `compare`."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cmikeras._core.roles import Names, as_names
+from cmikeras._data import limits
+from cmikeras._data.diagnosis import diagnose
+from cmikeras._data.sources import Sources
+from cmikeras._data.task import Groups, Task
+from cmikeras._encoders.preparation import Preparation
+from cmikeras._findings import clusters, columns, pictures, terms
+from cmikeras._findings.candidate import Candidate
+from cmikeras._findings.vectors import dense_vectors, embeddings
+
+_PREFIXES = (columns.PREFIX, terms.TERM, terms.LENGTH, pictures.PREFIX, clusters.PREFIX)
+
+
+def split_nuisances(nuisance: Names, sources: Sources) -> tuple[Names, list[str]]:
+    """The nuisances that are columns, and those that are findings. A column's name wins."""
+    names = as_names("nuisance", nuisance) or []
+    findings = [
+        name
+        for name in names
+        if name.startswith(_PREFIXES) and not any(table.find(name) for table in sources.tables)
+    ]
+    return [name for name in names if name not in findings] if findings else nuisance, findings
+
+
+def with_findings(task: Task, names: Sequence[str], sources: Sources) -> Task:
+    """All but clusters, which must wait for the embeddings."""
+    plain = [name for name in names if not name.startswith(clusters.PREFIX)]
+    return with_nuisances(task, [_named(_read(name, task, sources), name) for name in plain])
+
+
+def with_clusters(task: Task, names: Sequence[str], raw: Task, preparation: Preparation) -> Task:
+    """`raw` is the task as it was read, before the `preparation`."""
+    found, train = [], task.split["train"]
+    for name in [name for name in names if name.startswith(clusters.PREFIX)]:
+        vectors = dense_vectors(raw, embeddings(task, preparation))
+        count = name.removeprefix(clusters.PREFIX)
+        if vectors is None or not (count.isdecimal() and 2 <= int(count) <= limits.MAX_CLASSES):
+            raise ValueError(
+                f"A nuisance of clusters must count 2 to {limits.MAX_CLASSES} of them, among "
+                f"images, an array, or texts with a pretrained `encoder`. Received: {name!r}."
+            )
+        components = clusters.main_components(vectors, train)
+        found.append(_named(clusters.cluster_candidate(components, train, int(count)), name))
+    return with_nuisances(task, found)
+
+
+def with_nuisances(task: Task, found: Sequence[Candidate]) -> Task:
+    """The task with those among its groups, and with the notes on its new groups."""
+    if not found:
+        return task
+    groups = Groups(
+        task.groups.labels | {each.name: each.codes for each in found},
+        task.groups.classes | {each.name: each.levels for each in found},
+    )
+    if math.prod(groups.sizes.values()) > limits.MAX_GROUPS:
+        raise ValueError(
+            f"The target and the nuisances may form up to {limits.MAX_GROUPS} groups. Received: "
+            f"the class counts {groups.sizes}. Name fewer nuisances."
+        )
+    numbers = {each.name: each.numbers for each in found if each.numbers is not None}
+    notes = without_group_notes(task) + diagnose(groups, task.targets, task.split, task.subjects)
+    return dataclasses.replace(task, groups=groups, notes=notes, numbers=task.numbers | numbers)
+
+
+def without_group_notes(task: Task) -> list[str]:
+    stale = diagnose(task.groups, task.targets, task.split, task.subjects)
+    return [note for note in task.notes if note not in stale]
+
+
+def _named(found: Candidate, name: str) -> Candidate:
+    counts = np.bincount(found.codes[found.codes >= 0], minlength=2)
+    if np.sum(counts >= limits.MIN_CLASS_ROWS) < 2:
+        raise ValueError(
+            f"The nuisance {name!r} must divide the rows into two groups of at least "
+            f"{limits.MIN_CLASS_ROWS}. Received: groups of {counts.tolist()} rows."
+        )
+    return dataclasses.replace(found, name=name)
+
+
+def _read(name: str, raw: Task, sources: Sources) -> Candidate:
+    if name.startswith(columns.PREFIX):
+        ((column, table),) = sources.find("nuisance", name.removeprefix(columns.PREFIX)).items()
+        return columns.column_candidate(raw, table, column)
+    if name.startswith(terms.TERM):
+        return terms.named_term(raw, name)
+    known = [terms.length_candidate(raw, column) for column in terms.text_columns(raw)]
+    if name.startswith(pictures.PREFIX) and pictures.are_pictures(raw.inputs):
+        known += pictures.property_candidates(raw.inputs)
+    for each in known:
+        if each.name == name:
+            return each
+    raise ValueError(
+        f"`nuisance` (--nuisance) must name a column, or a finding of `scan` on the same data. "
+        f"Received: {name!r}. Findings of that sort here: {[each.name for each in known]}."
+    )

@@ -1,0 +1,53 @@
+"""The rows as vectors, for the clusters and the linear models that look for shortcuts."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import OneHotEncoder
+
+from cmikeras._data.rows import whole
+from cmikeras._data.task import Task
+from cmikeras._encoders.preparation import Preparation
+from cmikeras._findings import pictures
+from cmikeras._findings.columns import as_numbers
+from cmikeras._findings.terms import term_matrix
+
+_RANGES = 16
+
+
+def embeddings(prepared: Task, preparation: Preparation) -> np.ndarray | None:
+    """What a frozen model made of the images or the texts, if there is one."""
+    x = prepared.inputs.x
+    if preparation.frozen:
+        return x.mean(axis=tuple(range(1, x.ndim - 1))) if x.ndim > 2 else x
+    places = preparation.preprocessor.places() if preparation.preprocessor else ()
+    parts = [x[:, at.start : at.start + each.embedded] for each, at in places if each.embedded]
+    return np.hstack(parts) if parts else None
+
+
+def dense_vectors(raw: Task, embedded: np.ndarray | None) -> np.ndarray | None:
+    """Embeddings if there are some, and else thumbnails or the array itself. None for a table."""
+    if embedded is not None or raw.inputs.is_typed:
+        return embedded
+    if pictures.are_pictures(raw.inputs):
+        return pictures.thumbnails(raw.inputs)
+    return whole(raw.inputs.x).reshape(len(raw.inputs.x), -1).astype("float32", copy=False)
+
+
+def sparse_vectors(raw: Task) -> sparse.csr_matrix:
+    """A table with its texts as TF-IDF, and its categories and ranges of numbers one-hot."""
+    parts = []
+    for column in raw.inputs.features:
+        cells = raw.inputs.x[column.name]
+        if column.kind == "text":
+            held = term_matrix(cells, 2)[0]
+            parts.append(TfidfTransformer().fit_transform(held) if held.shape[1] else held)
+            continue
+        if column.kind == "category":
+            codes = cells.cat.codes
+        else:
+            ranks = pd.Series(as_numbers(cells)).rank(pct=True)
+            codes = np.ceil(ranks * _RANGES).fillna(0)
+        parts.append(OneHotEncoder(dtype="float32").fit_transform(codes.to_numpy()[:, None]))
+    return sparse.hstack(parts, format="csr", dtype="float32")

@@ -1,0 +1,1 @@
+"""Whether a model leans, and on what."""
