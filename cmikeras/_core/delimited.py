@@ -14,8 +14,9 @@ import ftfy
 
 SAMPLE_ROWS = 200
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-_SEPARATORS = "\t;,|"  # In order of preference: a file with the first two may hold decimal commas.
+SEPARATORS = "\t;,|"  # In order of preference: a file with the first two may hold decimal commas.
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_STRAY_QUOTE = re.compile(r'(^|\t) *"(?!([^"\t]|"")*+" *([\t\r\n]|$))')
 
 Row = tuple[int, list[str]]  # The line number and the cells.
 IsHeader = Callable[[list[str]], bool]
@@ -55,18 +56,23 @@ def read_delimited(
     if not (encoding or read_as.startswith("utf")):
         name = read_as.removeprefix("sloppy-")
         notes.append(f"{origin} was read as {name}. If it is not, give `encoding` (--encoding).")
-    file = io.TextIOWrapper(io.BytesIO(content), read_as, newline="")
-    lines = (unicodedata.normalize("NFC", line.replace("\0", "").lstrip("\ufeff")) for line in file)
-    head = list(itertools.islice(lines, SAMPLE_ROWS))
+
+    def lines() -> Iterator[str]:
+        file = io.TextIOWrapper(io.BytesIO(content), read_as, newline="")
+        return (unicodedata.normalize("NFC", s.replace("\0", "").lstrip("\ufeff")) for s in file)
+
+    head = list(itertools.islice(lines(), SAMPLE_ROWS))
     separator = _separator("".join(head))
     if is_header:
         fitting = (
             each
-            for each in (separator, *_SEPARATORS)
+            for each in (separator, *SEPARATORS)
             if any(is_header([cell.strip(' "\r\n') for cell in line.split(each)]) for line in head)
         )
         separator = next(fitting, separator)
-    rows = _split(itertools.chain(head, lines), separator, origin, notes)
+    rows = _split(lines(), separator, origin, notes)
+    if separator == "\t" and b'"' in content and _quotes_are_text(lines()):
+        rows = enumerate((line.split("\t") for line in lines()), 1)
     ragged = ragged and separator != " "
     return find_table(rows, separator, origin, notes, ragged=ragged, is_header=is_header)
 
@@ -75,7 +81,7 @@ def _separator(text: str) -> str:
     """The one that cuts the most lines, where a comma between digits counts half; else blanks."""
     lines = [line for line in re.sub(r'"[^"]*"', "x", text).splitlines() if line.strip()] or [""]
     both = lines + [re.sub(r"(?<=\d),(?=\d)", "", line) for line in lines]
-    best = max(_SEPARATORS, key=lambda separator: sum(separator in line for line in both))
+    best = max(SEPARATORS, key=lambda separator: sum(separator in line for line in both))
     if 2 * sum(best in line for line in lines) > len(lines):
         return best
     words = [line.split() or [""] for line in lines]
@@ -83,6 +89,15 @@ def _separator(text: str) -> str:
         return ","  # One name heads one column, whatever its cells hold.
     width, count = Counter(map(len, words)).most_common(1)[0]
     return " " if width > 1 and count > max(1, len(lines) / 2) else best
+
+
+def _quotes_are_text(lines: Iterable[str]) -> bool:
+    """Whether every line is a whole row, and some cell opens with a quote that does not wrap it."""
+    widths, stray = set(), False
+    for line in itertools.dropwhile(lambda line: "\t" not in line, filter(str.strip, lines)):
+        widths.add(line.count("\t"))
+        stray = stray or _STRAY_QUOTE.search(line) is not None
+    return stray and len(widths) == 1
 
 
 def _split(lines: Iterable[str], separator: str, origin: str, notes: list[str]) -> Iterator[Row]:

@@ -35,11 +35,16 @@ DATE = re.compile(
     rf"|([a-z]+,? )?(\d\d?\.?[- ]?{_MONTH}|{_MONTH}\.? \d\d?)[-,. ]*(\d{{4}}|(?<=-)\d\d))"
     r"([ t,].*\d:\d\d.*)?"
 )
+_FOOTER = re.compile(r"((grand )?totals?|sum):?|```")
 
 
 def fold(text: str) -> str:
     """The form in which two spellings of one name are equal."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-").split())
+
+
+def is_footer(text: str) -> bool:
+    return _FOOTER.fullmatch(fold(text)) is not None
 
 
 def class_key(text: str) -> str:

@@ -15,9 +15,10 @@ from pandas.api import types
 
 from cmikeras._data import cells
 from cmikeras._data.cells import NO_VALUE, TRUTH, class_key, fold, spellings
-from cmikeras._data.dates import read_dates
+from cmikeras._data.dates import read_dates, two_digit_year
 from cmikeras._data.limits import MAX_TEXT_CHARACTERS
 from cmikeras._data.tables import Table, refuse
+from cmikeras._data.vectors import read_vectors, vector_size
 
 _SAMPLE = 300
 _GAPS = pa.array(["", "NA", "N/A", "?"])  # The commonest, which the quick way knows too.
@@ -26,7 +27,7 @@ _GAPS = pa.array(["", "NA", "N/A", "?"])  # The commonest, which the quick way k
 @dataclasses.dataclass(frozen=True)
 class Column:
     name: str
-    kind: Literal["number", "boolean", "category", "date", "text"]
+    kind: Literal["number", "boolean", "category", "date", "text", "vector"]
     # What settles a doubtful cell: the decimal mark and the separator that it came with,
     # "day first" or "month first", or "verbatim".
     format: str = ""
@@ -34,6 +35,7 @@ class Column:
     fill: float | None = None  # What a gap becomes in a matrix.
     # A date's time zone in training: its name, "none" or "several". Earlier models do not say.
     zone: str | None = None
+    size: int = 0  # How many numbers a vector has.
 
 
 def describe(table: Table, name: str) -> Column:
@@ -47,7 +49,11 @@ def describe(table: Table, name: str) -> Column:
         return Column(name, "category")
     filled = np.flatnonzero(values.notna() if values.dtype == object else values.fillna("") != "")
     rows = np.random.default_rng(0).choice(filled, min(_SAMPLE, len(filled)), replace=False)
-    sample = [fold(cells.cell_text(cell)) for cell in values.iloc[np.sort(rows)].tolist()]
+    sample = values.iloc[np.sort(rows)].tolist()
+    size = vector_size(sample)
+    if size:
+        return Column(name, "vector", size=size)
+    sample = [fold(cells.cell_text(cell)) for cell in sample]
     sample = pd.Series([text for text in sample if text not in NO_VALUE], dtype=object)
     distinct = sample.unique()
     if TRUTH.keys() & set(distinct) and set(map(class_key, distinct)) <= {*TRUTH, "0", "1"}:
@@ -80,9 +86,15 @@ def read_column(table: Table, column: Column) -> tuple[pd.Series, Column]:
         else:
             numbers, column = _numbers(table, name, column)
         refuse(table, name, np.abs(numbers) > np.finfo("float32").max, "be a finite number")
-        return pd.Series(numbers, copy=False), column
+        return pd.Series(_percentages(table, name, column, numbers), copy=False), column
+    if column.kind == "vector":
+        return read_vectors(table, name, column.size), column
     if column.kind == "date":
         found, order, zone = read_dates(table, name, column.format, column.zone)
+        doubt = column.zone and found.max() > pd.Timestamp.now()
+        year = two_digit_year(table, name, found) if doubt else ""
+        if year:
+            warnings.warn(f"{name!r} in {table.source} has {year}.", stacklevel=2)
         return found, dataclasses.replace(column, format=order, zone=zone)
     if column.kind == "text":
         texts = (
@@ -119,6 +131,24 @@ def compact(values: pd.Series) -> pd.Series:
     return values.astype("float32") if values.dtype.kind == "f" else values
 
 
+def _percentages(table: Table, name: str, column: Column, numbers: np.ndarray) -> np.ndarray:
+    """25% is 25 in a column of percentages. Among a worksheet's plain numbers it is 0.25."""
+    values, in_worksheet = table[name], table.separator == "" and not column.unit
+    if not (in_worksheet or column.unit == "%"):
+        return numbers
+    signed = values.astype("string").str.contains("%").to_numpy(bool, na_value=False)
+    if in_worksheet:
+        return np.where(signed, numbers / 100, numbers)
+    plain = np.abs(numbers[~signed & ~np.isnan(numbers)])
+    if (plain % 1).any() and plain.max() <= 1:
+        warnings.warn(
+            f"{name!r} held percentages in training, so {plain.max():g} in {table.source} was read "
+            f"as {plain.max():g}%. If these are fractions, multiply them by 100.",
+            stacklevel=2,
+        )
+    return numbers
+
+
 def _numbers(table: Table, name: str, column: Column) -> tuple[np.ndarray, Column]:
     """The decimal mark is the one that the column shows, else the stored one, else the table's."""
     separator, stored = table.separator or "", set(column.format[:1])
@@ -132,7 +162,8 @@ def _numbers(table: Table, name: str, column: Column) -> tuple[np.ndarray, Colum
             numbers = _plain_numbers(pa.array(table[name]), mark)
             return numbers, dataclasses.replace(column, format=mark + separator)
     codes, texts = spellings(table[name])
-    bare = [cells.bare_number(text, column.unit) for text in texts]
+    unit = column.unit or ("%" if table.separator == "" else "")
+    bare = [cells.bare_number(text, unit) for text in texts]
     bare = [TRUTH.get(text, text) for text in bare] if column.kind == "boolean" else bare
     marks = cells.decimal_marks(pa.array(bare, pa.string())) or known
     if not marks and table.marks == {","} and separator != ";" and "." in "".join(bare):

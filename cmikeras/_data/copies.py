@@ -1,13 +1,13 @@
 """Rows with identical inputs, which a model can learn by heart and then meet again in the test."""
 
-import hashlib
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from cmikeras._core.attributes import Labels
-from cmikeras._data.rows import chunks, whole
+from cmikeras._data.image_rows import ImageRows
+from cmikeras._data.rows import chunks, row_digest, whole
 from cmikeras._data.splits import MEASURED_PARTS, Split
 from cmikeras._data.task import Inputs
 
@@ -53,7 +53,7 @@ def leaked_rows(copies: np.ndarray, split: Split, inputs: Inputs) -> int:
 
 
 def _has_text(inputs: Inputs) -> bool:
-    return any(column.kind == "text" for column in inputs.features)
+    return any(column.kind in ("text", "vector") for column in inputs.features)
 
 
 def _as_frame(inputs: Inputs) -> pd.DataFrame | None:
@@ -74,8 +74,10 @@ def _frame_keys(frame: pd.DataFrame) -> np.ndarray:
 
 
 def _row_keys(inputs: Inputs) -> np.ndarray:
+    if isinstance(inputs.x, ImageRows):
+        return np.array(inputs.x.digests, object)
     rows = (row for chunk in chunks(inputs.x) for row in chunk)
-    return np.array([hashlib.sha256(row.tobytes()).digest()[:16] for row in rows], object)
+    return np.array([row_digest(row) for row in rows], object)
 
 
 def _beyond_chance(frame: pd.DataFrame, codes: np.ndarray, labels: Labels) -> np.ndarray:

@@ -12,6 +12,7 @@ from cmikeras._data.tables import Table, refuse
 
 _NO_ZONE, _SEVERAL = "none", "several"
 _OFFSET = re.compile(r"\d:\d\d(?::[\d.]+)?(?: ?[ap]m)? ?(z|utc|gmt|(?:utc|gmt)?[-+][\d:]+)$")
+_SHORT_YEAR = re.compile(r"(\w+,? )?\d\d?([-./]\d\d?|[-. ]*[^\W\d]+)[-./]\d\d(?![\d:])")
 _REMEDY = "Write dates as 2025-01-31, or leave the column out with `ignore` (--ignore)."
 
 
@@ -51,6 +52,18 @@ def read_dates(
             stacklevel=2,
         )
     return dates, order, zone or found
+
+
+def two_digit_year(table: Table, name: str, dates: pd.Series) -> str:
+    """How the latest date without a century was read, in words. Empty if there is none."""
+    if table[name].dtype.kind == "M":
+        return ""
+    codes, texts = spellings(table[name])
+    short = np.array([_SHORT_YEAR.match(text) is not None for text in texts])[codes]
+    if not short.any():
+        return ""
+    row = dates.where(short).argmax()
+    return f"a two-digit year in {texts[codes[row]]!r}, read as {dates.iloc[row].year}"
 
 
 def _zone_name(zone: object) -> str:

@@ -1,12 +1,8 @@
-"""The inputs in .npy and .npz files, and a table's feature columns. Nothing is unpickled."""
+"""Which columns of a table are features, and which of those look too good."""
 
-import contextlib
 import dataclasses
 import re
-import zipfile
-import zlib
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,43 +10,14 @@ import pandas as pd
 from cmikeras._core.attributes import Labels
 from cmikeras._data.cells import SYMBOLS, fold
 from cmikeras._data.columns import Column, compact, describe, read_column
-from cmikeras._data.limits import MAX_ARCHIVE_BYTES, MAX_CATEGORIES
+from cmikeras._data.dates import two_digit_year
+from cmikeras._data.limits import MAX_CATEGORIES
 from cmikeras._data.tables import Table
 
-ARRAY_SUFFIXES = (".npy", ".npz")
 ROW_NAMES = ("id", "index", "row", "unnamed: 0")
 ID_NAME = re.compile(r"(?i:(^|.*[\W_])(id|uuid))|.*[a-z](Id|ID)")
-_INPUT_KEYS = ("x", "features", "embeddings", "images")
 _TELLING_ROWS = 20  # Fewer can count up, or all differ, by chance.
 _FIRST_LOOK = 2000
-
-
-def read_arrays(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The inputs, and the 1-D arrays stored with them."""
-    if zipfile.is_zipfile(path):
-        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            if (size := sum(part.file_size for part in archive.infolist())) > MAX_ARCHIVE_BYTES:
-                raise ValueError(
-                    f"{path} unpacks to {size:,} bytes, and the limit is {MAX_ARCHIVE_BYTES:,}. "
-                    "Save the inputs as .npy, which is read a batch at a time."
-                )
-    try:
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded, {}
-        with loaded:
-            arrays = {name: np.asarray(values) for name, values in loaded.items()}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(
-            f"{path} is damaged, or holds Python objects, which are never unpickled. Save plain "
-            "arrays with `numpy.save` or `numpy.savez`, and words with `.astype(str)`."
-        ) from error
-    named = [name for name in arrays if fold(name) in _INPUT_KEYS]
-    inputs = named or [name for name, array in arrays.items() if array.ndim > 1]
-    if len(inputs) != 1:
-        shapes = {name: array.shape for name, array in arrays.items()}
-        raise ValueError(f"{path} must hold its inputs under the name 'x'. Received: {shapes}.")
-    return arrays.pop(inputs[0]), {name: a for name, a in arrays.items() if a.ndim == 1}
 
 
 def choose_features(
@@ -78,10 +45,15 @@ def choose_features(
             )
             continue
         values, column = read_column(table, column)
-        if reason := _unfit(table, column, values):
+        reason = _unfit(table, column, values)
+        if reason:
             uses[name] = f"left out: {reason}"
             continue
         details = [column.kind, column.format if column.kind == "date" else "", column.unit]
+        if column.kind == "date":
+            details.append(two_digit_year(table, name, values))
+        if column.kind == "vector":
+            details.append(f"{column.size} numbers")
         if values.hasnans:
             details.append("gaps filled with the median" if numbers_only else "with gaps")
         uses[name] = f"feature: {', '.join(filter(None, details))}"
@@ -101,7 +73,8 @@ def _as_number(table: Table, column: Column) -> Column:
 
 
 def _unfit(table: Table, column: Column, values: pd.Series) -> str | None:
-    if not (count := values.count()):
+    count = values.count()
+    if not count:
         return "empty"
     if column.kind == "category":
         different = len(values.cat.categories)
@@ -139,7 +112,7 @@ def fill_gaps(
 def suspicions(column: Column, values: pd.Series, labels: Labels) -> Iterator[str]:
     """Why a feature may do better here than on new rows."""
     remedy = "leave it out with `ignore` (--ignore)."
-    if column.kind == "text" or len(values) < _TELLING_ROWS:
+    if column.kind in ("text", "vector") or len(values) < _TELLING_ROWS:
         return
     keys = values.cat.codes.to_numpy() if column.kind == "category" else values.to_numpy()
     if column.kind == "number" and (np.diff(keys) > 0).all() and not (keys % 1).any():

@@ -168,12 +168,25 @@ def _minus_one_is_missing(found: set[str], table: Table, name: str, notes: list[
     return True
 
 
+def _check_single(classes: list[str], column: str) -> None:
+    alone = set(classes)
+    for text in classes:
+        parts = [part.strip() for part in re.split("[|;]", text)]
+        if len(parts) > 1 and all(parts) and ("|" in text or alone.issuperset(parts)):
+            raise ValueError(
+                f"{column} holds several labels in a cell, as in {text!r}. Give each label a "
+                "column of its own, with yes or no, as `Series.str.get_dummies` does."
+            )
+
+
 def _check_classes(codes: np.ndarray, classes: list[str], table: Table, name: str) -> None:
     counts = np.bincount(codes[codes >= 0], minlength=len(classes))
     column = f"Column {name!r} of {table.source}"
     if len(classes) < 2:
         raise ValueError(f"{column} must hold at least two classes. Received: {classes}. {_CHOOSE}")
     mostly_unique = len(classes) > max(10, counts.sum() / 2)
+    if len(classes) > limits.MAX_CLASSES or counts.min() < limits.MIN_CLASS_ROWS:
+        _check_single(classes, column)
     if mostly_unique or len(classes) > limits.MAX_CLASSES:
         described = f"{len(classes):,} different values in {counts.sum():,} rows"
         keys = [class_key(text) for text in classes]

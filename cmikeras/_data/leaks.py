@@ -19,7 +19,7 @@ def near_leaks(inputs: Inputs, name: str, target: Target) -> Iterator[tuple[str,
     rows = _labelled(target)
     rows = np.random.default_rng(0).permutation(rows)[:_MAX_ROWS]
     for column in inputs.features if len(rows) >= _MIN_ROWS else ():
-        if column.kind == "text":
+        if column.kind in ("text", "vector"):
             continue
         cells, values = inputs.x[column.name].iloc[rows], target.values[rows]
         if target.classes is not None:

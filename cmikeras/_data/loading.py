@@ -15,6 +15,7 @@ from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data import copies, feature_columns, images, leaks, measures, splits
 from cmikeras._data.cells import fold
 from cmikeras._data.diagnosis import diagnose, use_notes
+from cmikeras._data.image_rows import ImageRows
 from cmikeras._data.labels import encode_labels
 from cmikeras._data.limits import MAX_ATTRIBUTES
 from cmikeras._data.rows import check_inputs
@@ -53,6 +54,8 @@ def load_task(
             "`target` or `nuisance`. Received: both. Keep one form."
         )
     sources = sources or open_sources(data, labels, split, ignore, encoding)
+    if target is None and attributes is None:
+        target = sources.tables[0].target
     if text is not None and (target is None or not sources.is_table):
         raise ValueError(
             f"`text` (--text) needs a table as `data`, and a `target` (--target). Received: "
@@ -202,9 +205,8 @@ def _image_inputs(
     white = images.white_level(sources.paths)
     if white:
         notes.append(f"Pixels of more than 8 bits were read as 0 to {white:g}.")
-    x = images.read_images(sources.paths, shape, progress=progress, pixel_max=white)
-    digest = check_inputs(x, sources.name)
-    return Inputs(x, digest, is_image=True, paths=sources.paths, pixel_max=white)
+    x = ImageRows(sources.paths, shape, white, progress)
+    return Inputs(x, x.digest, is_image=True, paths=sources.paths, pixel_max=white)
 
 
 def _table_inputs(

@@ -79,7 +79,7 @@ def _match(
 def _shared(first: Table, second: Table) -> Iterator[tuple[str, str, bool]]:
     """Pairs of columns, the most telling first, and whether they can be nothing but ids."""
     both = [(first.names[key], second.names[key]) for key in first.names if key in second.names]
-    both = [(a, b) for a, b in both if a not in first.repeated and b not in second.repeated]
+    both = [(a, b) for a, b in both if a not in first.faults and b not in second.faults]
     numbering = [(a, b) for a, b in both if a.lower() in (*ROW_NAMES[1:], INDEX)]
     both = [pair for pair in both if pair not in numbering]
     yield from ((a, b, True) for a, b in both if ID_NAME.fullmatch(a))

@@ -1,6 +1,7 @@
 """Array-likes that fetch rows on demand, so that memory does not grow with the data."""
 
 import hashlib
+import math
 import tempfile
 import threading
 import weakref
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cmikeras._core.files import cache_dir
+from cmikeras._core.indexing import rows_of
 from cmikeras._core.types import ArrayLike
 from cmikeras._data.limits import MAX_VALUES_PER_ROW
 
@@ -32,8 +34,9 @@ class DiskRows:
         weakref.finalize(self, self._file.close)
 
     def append(self, row: np.ndarray) -> None:
-        self._file.seek(len(self) * row.nbytes)
-        self._file.write(row.tobytes())
+        with self._lock:
+            self._file.seek(len(self) * row.nbytes)
+            self._file.write(row.tobytes())
         self.shape = (len(self) + 1, *self.shape[1:])
 
     def __len__(self) -> int:
@@ -63,7 +66,7 @@ class Subset:
         rows, source = self._index[index], self._source
         # `take` is far faster for narrow rows, but would first copy a strided array whole.
         packed = isinstance(source, np.ndarray) and source.flags.c_contiguous
-        return np.asarray(source.take(rows, axis=0) if packed else source[rows])
+        return np.asarray(source.take(rows, axis=0) if packed else rows_of(source, rows))
 
 
 def chunks(x: ArrayLike) -> Iterator[np.ndarray]:
@@ -78,17 +81,26 @@ def whole(x: ArrayLike) -> np.ndarray:
     return np.asarray(x[np.arange(len(x))])
 
 
-def check_inputs(x: ArrayLike, source: str) -> str:
-    """Refuse inputs that cannot be trained on, and return a digest of the rest."""
-    if np.dtype(x.dtype).kind not in "biuf":
-        raise TypeError(f"{source} must hold numbers. Received: {x.dtype}.")
-    if len(x.shape) < 2 or 0 in x.shape:
-        raise ValueError(f"{source} must have the shape (rows, features...). Received: {x.shape}.")
-    if (values := int(np.prod(x.shape[1:]))) > MAX_VALUES_PER_ROW:
+def row_digest(row: np.ndarray) -> bytes:
+    return hashlib.sha256(f"{row.dtype}{row.shape}".encode() + row.tobytes()).digest()[:16]
+
+
+def check_shape(shape: tuple[int, ...], source: str) -> None:
+    if len(shape) < 2 or 0 in shape:
+        raise ValueError(f"{source} must have the shape (rows, features...). Received: {shape}.")
+    values = math.prod(shape[1:])
+    if values > MAX_VALUES_PER_ROW:
         raise ValueError(
             f"{source} has {values:,} values a row, and the limit is {MAX_VALUES_PER_ROW:,}. "
             "Shrink the inputs."
         )
+
+
+def check_inputs(x: ArrayLike, source: str) -> str:
+    """Refuse inputs that cannot be trained on, and return a digest of the rest."""
+    if np.dtype(x.dtype).kind not in "biuf":
+        raise TypeError(f"{source} must hold numbers. Received: {x.dtype}.")
+    check_shape(tuple(x.shape), source)
     digest, start = hashlib.sha256(f"{x.dtype}{x.shape}".encode()), 0
     for chunk in chunks(x):
         if chunk.dtype.kind == "f" and not np.isfinite(chunk).all():

@@ -12,9 +12,13 @@ import pandas as pd
 from cmikeras._core.files import existing_path
 from cmikeras._core.roles import Names, as_names
 from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._data import feature_columns, images, splits, tables
+from cmikeras._data import arrays, splits, tables
+from cmikeras._data.class_folders import read_class_folders
+from cmikeras._data.image_names import find_images
 from cmikeras._data.matching import check_rows, match_rows
 from cmikeras._data.rows import Subset
+from cmikeras._data.sheets import Expected
+from cmikeras._data.table_files import TABLE_SUFFIXES, read_table
 from cmikeras._data.tables import Table
 
 _SPLIT_COLUMNS = ("split", "partition", "subset")
@@ -77,11 +81,12 @@ def open_sources(
 def _rows_with_images(
     folder: Path, table: Table, uses: dict[str, str], notes: list[str]
 ) -> tuple[np.ndarray, list[str]]:
-    column, files = images.find_images(folder, table, uses)
+    column, files = find_images(folder, table, uses, notes)
     uses |= dict.fromkeys(tables.image_columns(table), "left out: other file names")
     uses[column] = "image files"
     rows = np.array(list(files.values()))
-    if (absent := np.setdiff1d(np.arange(len(table.frame)), rows)).size:
+    absent = np.setdiff1d(np.arange(len(table.frame)), rows)
+    if absent.size:
         notes.append(
             f"{len(absent):,} of the {len(table.frame):,} rows of {table.source} were left out, "
             f"since their images are not in {folder}: {table[column].iloc[absent[:3]].tolist()}"
@@ -91,14 +96,12 @@ def _rows_with_images(
 
 
 def open_inputs(
-    data: ArrayLike | FilePath, expected: tables.Expected | None = None, encoding: str | None = None
+    data: ArrayLike | FilePath, expected: Expected | None = None, encoding: str | None = None
 ) -> tuple[ArrayLike, Table | None]:
     """An array, a folder, or None for inputs that lie in a table; and the columns that came too."""
     _check_encoding(encoding)
-    if isinstance(data, pd.DataFrame):
-        if data.empty:
-            raise ValueError(f"`data` must hold rows. Received: an empty table {data.shape}.")
-        return None, tables.from_columns(data, "`data`")
+    if tables.is_frame(data):
+        return None, tables.from_frame(data, "`data`")
     if not isinstance(data, str | os.PathLike):
         lazy = isinstance(getattr(data, "dtype", None), np.dtype)
         if not (lazy or isinstance(data, list | tuple) or hasattr(data, "__array__")):
@@ -110,9 +113,8 @@ def open_inputs(
     path = existing_path(data, "`data`")
     if path.is_dir():
         return path, None
-    if path.suffix.lower() in feature_columns.ARRAY_SUFFIXES:
-        x, columns = feature_columns.read_arrays(path)
-        columns = {name: column for name, column in columns.items() if len(column) == len(x)}
+    if path.suffix.lower() in arrays.ARRAY_SUFFIXES:
+        x, columns = arrays.read_arrays(path)
         return x, tables.from_columns(columns, str(path)) if columns else None
     table = _read_table(path, "`data`", ".npy, .npz, ", encoding, expected)
     if table.frame.empty:
@@ -135,14 +137,14 @@ def _read_table(
     argument: str,
     others: str,
     encoding: str | None,
-    expected: tables.Expected | None = None,
+    expected: Expected | None = None,
 ) -> Table:
-    if path.suffix.lower() not in tables.TABLE_SUFFIXES:
+    if path.suffix.lower() not in TABLE_SUFFIXES:
         raise ValueError(
-            f"A file given as {argument} must end in {others}{', '.join(tables.TABLE_SUFFIXES)}. "
+            f"A file given as {argument} must end in {others}{', '.join(TABLE_SUFFIXES)}. "
             f"Received: {path.name}. Save other tables as CSV; pickles are never opened."
         )
-    return tables.read_table(path, expected, encoding)
+    return read_table(path, expected, encoding)
 
 
 def _label_table(
@@ -150,7 +152,9 @@ def _label_table(
 ) -> Table:
     if isinstance(labels, str | os.PathLike):
         return _read_table(existing_path(labels, "`labels`"), "`labels`", "", encoding)
-    if isinstance(labels, Mapping | pd.DataFrame):
+    if tables.is_frame(labels):
+        return tables.from_frame(labels, "`labels`")
+    if isinstance(labels, Mapping):
         return tables.from_columns(labels, "`labels`")
     if labels is not None:
         raise TypeError(
@@ -162,7 +166,8 @@ def _label_table(
     if isinstance(inputs, Path):
         found = [path for path in inputs.iterdir() if path.suffix.lower() in (".csv", ".tsv")]
         if len(found) == 1:
-            return tables.read_table(found[0], encoding=encoding)
+            return read_table(found[0], encoding=encoding)
+        return read_class_folders(inputs)
     raise ValueError(f"It is unclear where the labels of {source} are. Give `labels` (--labels).")
 
 
@@ -171,7 +176,7 @@ def _split_table(
 ) -> Table | None:
     """The split, unless it is a column of the other tables."""
     if isinstance(split, str | os.PathLike):
-        is_file = Path(split).suffix.lower() in tables.TABLE_SUFFIXES or not isinstance(split, str)
+        is_file = Path(split).suffix.lower() in TABLE_SUFFIXES or not isinstance(split, str)
         if not is_file or table.find(str(split)):
             return None
         return _read_table(existing_path(split, "`split`"), "`split`", "", encoding)

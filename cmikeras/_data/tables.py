@@ -1,40 +1,21 @@
-"""Delimited text, worksheets, Parquet files and DataFrames, each read into a table of columns."""
+"""A table of columns that knows where each cell came from."""
 
-import contextlib
 import csv
 import dataclasses
 import functools
-import gzip
-import itertools
-import re
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cmikeras._core.delimited import (
-    SAMPLE_ROWS,
-    IsHeader,
-    Row,
-    Sheet,
-    find_table,
-    is_image,
-    is_number,
-    read_delimited,
-)
+from cmikeras._core.delimited import is_image, is_number
 from cmikeras._core.types import ArrayLike
 from cmikeras._data import limits
-from cmikeras._data.cells import NO_VALUE, TRUTH, cell_text, class_key, decimal_marks, fold
+from cmikeras._data.cells import cell_text, decimal_marks, fold
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".data", ".gz", ".parquet", ".xlsx")
 INDEX = "(index)"
-_BLOCK_CELLS = 200_000  # So many are Python strings at a time.
 _REMEDY = "Correct it, or name the column in `ignore` or `verbatim` (--ignore, --verbatim)."
-_FOOTER = re.compile(r"((grand )?totals?|sum):?|```")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +26,11 @@ class Table:
     source: str
     separator: str | None = None  # Empty for a worksheet, and None when the columns have types.
     row_names: pd.Series | None = None  # A pandas index, or a first column without a name.
-    repeated: frozenset[str] = frozenset()  # Names of several columns that differ.
+    faults: dict[str, str] = dataclasses.field(default_factory=dict)  # Why a column is unusable.
     notes: tuple[str, ...] = ()
     wordy: frozenset[str] = frozenset()  # Folded names of columns that are known to hold words.
+    unit: str = "row"  # What the index counts.
+    target: str | None = None  # The column to predict, where the layout leaves no choice.
 
     @functools.cached_property
     def names(self) -> dict[str, str]:
@@ -68,12 +51,12 @@ class Table:
         )
 
     @property
-    def unit(self) -> str:
-        return "line" if self.separator else "row"
+    def usable(self) -> list[str]:
+        return [name for name in self.names.values() if name not in self.faults]
 
     def __getitem__(self, name: str) -> pd.Series:
-        if name in self.repeated:
-            raise ValueError(f"{self.source} has more than one column named {name!r}. Rename one.")
+        if name in self.faults:
+            raise ValueError(self.faults[name])
         return self.frame.get(name, self.row_names)
 
     def find(self, *names: str) -> str | None:
@@ -100,30 +83,6 @@ class Table:
         return dataclasses.replace(self, frame=self.frame.iloc[rows], row_names=names)
 
 
-@dataclasses.dataclass(frozen=True)
-class Expected:
-    """The columns that a model stored. The layout of new rows follows from them."""
-
-    kinds: dict[str, str]  # By folded name.
-    categories: dict[str, list[str]]  # Likewise.
-
-    def is_header(self, cells: list[str]) -> bool:
-        return self.kinds.keys() <= set(map(fold, cells))
-
-    def reads(self, name: str, word: str) -> bool:
-        """Whether that column can hold a word."""
-        kind = self.kinds.get(fold(name), "text")
-        return (
-            kind in ("category", "text")
-            or fold(word) in NO_VALUE
-            or (kind == "boolean" and fold(word) in TRUTH)
-        )
-
-    def knows(self, name: str, word: str) -> bool:
-        known = map(fold, self.categories.get(fold(name), ()))
-        return self.kinds.get(fold(name)) == "text" or fold(word) in known
-
-
 def from_columns(columns: Mapping[str, ArrayLike] | pd.DataFrame, source: str) -> Table:
     """Wrap a DataFrame or a dict of 1-D arrays. Series with the same index values are aligned."""
     series, index = [], None
@@ -139,7 +98,7 @@ def from_columns(columns: Mapping[str, ArrayLike] | pd.DataFrame, source: str) -
                 f"Received: shape {values.shape}."
             )
         cells = values if isinstance(values, pd.Series) else pd.Series(values.ravel())
-        series.append(cells.reset_index(drop=True).rename(str(name)))
+        series.append(_without_arrow(cells).reset_index(drop=True).rename(str(name)))
     if len({len(cells) for cells in series}) > 1:
         lengths = {cells.name: len(cells) for cells in series}
         raise ValueError(f"The columns of {source} must have one length. Received: {lengths}.")
@@ -148,157 +107,44 @@ def from_columns(columns: Mapping[str, ArrayLike] | pd.DataFrame, source: str) -
     if index is not None:
         taken = index.name is None or fold(str(index.name)) in {fold(s.name) for s in series}
         row_names = pd.Series(index.to_flat_index(), name=INDEX if taken else str(index.name))
-    return _assemble(series, Table(pd.DataFrame(), source, row_names=row_names))
+    return assemble(series, Table(pd.DataFrame(), source, row_names=row_names))
 
 
-def read_table(path: Path, expected: Expected | None = None, encoding: str | None = None) -> Table:
-    """Without a header, which only numbers and image names may lack, columns are numbered."""
-    is_header = expected.is_header if expected else None
-    source, suffix = str(path), path.suffix.lower()
-    limits.check_table(source, size=path.stat().st_size)
-    try:
-        if suffix == ".parquet":
-            return from_columns(_read_parquet(path), source)
-        if suffix == ".xlsx":
-            with _open_worksheet(path, is_header) as sheet:
-                return _by_columns(sheet, source, expected)
-        with gzip.open(path) if suffix == ".gz" else path.open("rb") as file:
-            content = file.read(limits.MAX_TABLE_BYTES + 1)
-        if content.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11", b"PAR1\x15")):
-            raise ValueError(f"{path} is not text. Save it as CSV, or give it its true extension.")
-        lines = max(content.count(b"\n"), content.count(b"\r")) - 1
-        limits.check_table(source, size=len(content), rows=lines)
-        sheet = read_delimited(content, source, encoding=encoding, is_header=is_header)
-        limits.check_table(source, rows=lines, columns=len(sheet.names))
-        return _by_columns(sheet, source, expected)
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is damaged, or in another encoding ({error}). Give `encoding` (--encoding)."
-        ) from error
-    except (
-        EOFError,
-        KeyError,
-        SyntaxError,
-        gzip.BadGzipFile,
-        zlib.error,
-        zipfile.BadZipFile,
-        pa.ArrowException,
-    ) as error:
-        raise ValueError(
-            f"{path} is damaged, or no {suffix} file ({error}). Save it again."
-        ) from error
+def is_frame(data: object) -> bool:
+    """Of pandas, or of any library that speaks Arrow's protocol, such as Polars."""
+    is_arrow = hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
+    return is_arrow or isinstance(data, pd.DataFrame)
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    from pyarrow import parquet
-
-    with parquet.ParquetFile(path) as file:
-        limits.check_table(str(path), rows=file.metadata.num_rows, columns=len(file.schema_arrow))
-        batches, size = [], 0
-        for batch in file.iter_batches(2048):  # The stored sizes leave out repeated values.
-            limits.check_table(str(path), size=(size := size + batch.nbytes))
-            batches.append(batch)
-        return pa.Table.from_batches(batches, file.schema_arrow).to_pandas()
+def from_frame(frame: ArrayLike, source: str) -> Table:
+    if not isinstance(frame, pd.DataFrame):
+        frame = pa.table(frame).to_pandas()
+    if frame.empty:
+        raise ValueError(f"{source} must hold rows. Received: an empty table {frame.shape}.")
+    return from_columns(frame, source)
 
 
-@contextlib.contextmanager
-def _open_worksheet(path: Path, is_header: IsHeader | None) -> Iterator[Sheet]:
-    """The fullest visible sheet, with the values that its formulas last had."""
-    import openpyxl
-
-    with zipfile.ZipFile(path) as archive:
-        limits.check_table(str(path), size=sum(part.file_size for part in archive.infolist()))
-    with contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-
-        def rows(title: str) -> Iterator[Row]:
-            book[title].reset_dimensions()  # Some writers state them wrongly.
-            return enumerate(([*map(cell_text, row)] for row in book[title].values), 1)
-
-        def fullness(title: str) -> int:
-            return sum(sum(map(bool, row)) for _, row in itertools.islice(rows(title), SAMPLE_ROWS))
-
-        titles = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        title = max(titles, key=fullness)
-        notes = [f"Of the sheets {titles} in {path}, {title!r} was read."] * (len(titles) > 1)
-        yield find_table(rows(title), "", str(path), notes, is_header=is_header)
+def _without_arrow(cells: pd.Series) -> pd.Series:
+    """pandas can do little with Arrow's other types than whole numbers, booleans and strings."""
+    if not isinstance(cells.dtype, pd.ArrowDtype) or cells.dtype.kind in "biuU":
+        return cells
+    array = pa.array(cells)
+    if pa.types.is_decimal(array.type):
+        array = array.cast(pa.float64())
+    return array.to_pandas(date_as_object=False)
 
 
-def _blocks(sheet: Sheet) -> Iterator[tuple[list[int], list[str]]]:
-    """Line numbers, with their cells in one list. A list a row would busy the garbage collector."""
-    while True:
-        numbers, flat = [], []
-        for number, row in itertools.islice(sheet.rows, max(100, _BLOCK_CELLS // len(sheet.names))):
-            numbers.append(number)
-            flat += row
-        if not numbers:
-            return
-        yield numbers, flat
-
-
-def _by_columns(sheet: Sheet, source: str, expected: Expected | None) -> Table:
-    names, blocks, count = sheet.names, [], 0
-    for numbers, flat in _blocks(sheet):
-        limits.check_table(source, rows=(count := count + len(numbers)), columns=len(names))
-        cells = [pa.array(flat[at :: len(names)], pa.string()) for at in range(len(names))]
-        blocks.append([np.array(numbers, "int32"), *cells])
-    lines, *columns = zip(*blocks, strict=True)
-    index = pd.Index(np.concatenate(lines))
-    series = [
-        pd.Series(pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks)), index, name=name)
-        for name, chunks in zip(names, columns, strict=True)
-    ]
-    if unnamed := [at + 1 for at, s in enumerate(series) if at and not s.name and (s != "").any()]:
-        sheet.notes.append(f"Columns {unnamed} of {source} were left out for having no name.")
-    first = series[0].rename(INDEX) if not names[0] and (series[0] != "").any() else None
-    data, notes = _between_units_and_totals(series, source, expected)
-    empty = [at for at, cells in sheet.empty if at > sheet.line and (cells or at < index[-1])]
-    if expected and empty:
-        notes.append(f"Empty rows of {source} were left out: line {_some(empty)}.")
-    table = Table(pd.DataFrame(), source, sheet.separator, first, notes=(*sheet.notes, *notes))
-    return _assemble([cells for cells in series if cells.name], table).take(data)
-
-
-def _some(lines: list[int]) -> str:
-    more = f" and {len(lines) - 5:,} more" * (len(lines) > 5)
-    return ", ".join(map(str, lines[:5])) + more
-
-
-def _between_units_and_totals(
-    series: list[pd.Series], source: str, expected: Expected | None
-) -> tuple[slice, list[str]]:
-    index, notes = series[0].index, []
-    tops = [cells.iloc[:4].tolist() for cells in series if cells.iloc[0]]
-    units = len(index) > 3 and all(
-        (top == "-" or (class_key(top) and not re.search(r"\d", top)))
-        and all(map(is_number, below))
-        for top, *below in tops
-    )
-    units = units and ({top[0] for top in tops} != {"-"} or len(tops) < len(series))
-    last = [cells for cells in series if cells.iloc[-1]]
-    word = last[0].iloc[-1]
-    totals = len(last) < len(series) and _FOOTER.fullmatch(fold(word)) is not None
-    totals = totals and len(index) > 2 and (last[0] == word).sum() == 1
-    if expected:  # A row that the model can read is a row.
-        units = units and not all(expected.reads(cells.name, cells.iloc[0]) for cells in series)
-        totals = totals and not expected.knows(last[0].name, word)
-    if units:
-        notes.append(f"{source}, line {index[0]} was left out as a row of units.")
-    if totals:
-        notes.append(f"{source}, line {index[-1]}, {word!r}, was left out as a footer.")
-    return slice(int(units), -1 if totals else None), notes
-
-
-def _assemble(series: list[pd.Series], table: Table) -> Table:
+def assemble(series: list[pd.Series], table: Table) -> Table:
     """The first column of each name is kept. A name with different columns is refused when used."""
     kept: dict[str, pd.Series] = {}
-    repeated = set()
+    faults = {}
     for cells in series:
-        if (first := kept.setdefault(fold(cells.name), cells)) is not cells and not first.equals(
-            cells
-        ):
-            repeated.add(first.name)
+        first = kept.setdefault(fold(cells.name), cells)
+        if first is not cells and not first.equals(cells):
+            message = f"{table.source} has more than one column named {first.name!r}. Rename one."
+            faults[first.name] = message
     frame = pd.DataFrame({cells.name: cells for cells in kept.values()}, copy=False)
-    return dataclasses.replace(table, frame=frame, repeated=frozenset(repeated))
+    return dataclasses.replace(table, frame=frame, faults=faults)
 
 
 def refuse(
@@ -314,9 +160,7 @@ def refuse(
 
 def image_columns(table: Table) -> list[str]:
     """The columns whose cells are mostly the names of image files."""
-    heads = {
-        name: table[name].head(100) for name in table.names.values() if name not in table.repeated
-    }
+    heads = {name: table[name].head(100) for name in table.usable}
     return [
         name
         for name, head in heads.items()

@@ -4,9 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import itertools
-import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator
 
@@ -16,7 +14,9 @@ from tqdm import tqdm
 
 from cmikeras._core.files import cache_dir
 from cmikeras._core.types import ArrayLike
-from cmikeras._data.rows import chunks
+from cmikeras._data.image_rows import ImageRows
+from cmikeras._data.rows import Subset, chunks, row_digest
+from cmikeras._data.store import Store, open_store
 
 _BATCH = 16
 _GATHERED = 512  # Rows among which those of one shape are sought, to fill the batches.
@@ -40,19 +40,32 @@ class Frozen:
         return runner
 
     def embed_array(self, x: ArrayLike, *, progress: bool) -> np.ndarray:
-        return self.embed(itertools.chain.from_iterable(chunks(x)), len(x), progress=progress)
+        if not (self.key and isinstance(x, ImageRows)):
+            return self.embed(_each_row(x), len(x), progress=progress)
+        found, absent = _allocate((len(x), *self._runner.output_shape[1:])), []
+        with self._open_cache() as cache:  # An image whose embedding is there is not even decoded.
+            for index, digest in enumerate(x.digests):
+                if not _fetch(cache, digest, found[index]):
+                    absent.append(index)
+        rest = Subset(x, np.array(absent, "int64"))
+        found[absent] = self.embed(_each_row(rest), len(rest), progress=progress and bool(absent))
+        return found
+
+    def _open_cache(self) -> contextlib.AbstractContextManager[Store]:
+        """Rows are found by content, so another split, order or subset embeds nothing anew."""
+        return open_store(self.key and f"embeddings/{self.key}")
 
     def embed(self, rows: Iterable[np.ndarray], count: int, *, progress: bool) -> np.ndarray:
         """The outputs for `count` rows, whose shapes may differ, as float32."""
         runner = self._runner
         found, rows = _allocate((count, *runner.output_shape[1:])), iter(rows)
         bar = tqdm(total=count, desc="Embedding", unit="row", disable=not progress or None)
-        with bar, _open_cache(self.key) as cache:
+        with bar, self._open_cache() as cache:
             for start in range(0, count, _GATHERED):
                 if progress and bar.disable and start % (8 * _GATHERED) == 0 < count - _GATHERED:
                     print(f"Embedding: {start:,} of {count:,} rows", flush=True)
                 gathered = list(itertools.islice(rows, _GATHERED))
-                keys = [_digest(row) for row in gathered]
+                keys = [row_digest(row) for row in gathered]
                 for batch in _missing(cache, dict(zip(keys, gathered, strict=True))):
                     # A last batch is filled up, so that one program serves them all.
                     x = np.stack(list(itertools.islice(itertools.cycle(batch.values()), _BATCH)))
@@ -61,53 +74,34 @@ class Frozen:
                         raise ValueError(
                             "`encoder` must give finite numbers. Received: NaN or inf."
                         )
-                    with cache:
-                        pairs = zip(batch, map(np.ndarray.tobytes, outputs), strict=False)
-                        cache.executemany("INSERT OR IGNORE INTO rows VALUES (?, ?)", pairs)
+                    cache.put(zip(batch, map(np.ndarray.tobytes, outputs), strict=False))
                     bar.update(len(batch))
                 for index, key in enumerate(keys, start):
-                    (stored,) = _look_up(cache, key)
-                    found[index] = np.frombuffer(stored, "float32").reshape(found.shape[1:])
+                    _fetch(cache, key, found[index])
                 bar.update(start + len(keys) - bar.n)
         return found
 
 
-def _digest(row: np.ndarray) -> bytes:
-    return hashlib.sha256(f"{row.dtype}{row.shape}".encode() + row.tobytes()).digest()[:16]
+def _each_row(x: ArrayLike) -> Iterator[np.ndarray]:
+    return itertools.chain.from_iterable(chunks(x))
 
 
-def _look_up(cache: sqlite3.Connection, key: bytes) -> tuple[bytes]:
-    return cache.execute("SELECT value FROM rows WHERE key = ?", (key,)).fetchone()
+def _fetch(cache: Store, key: bytes, out: np.ndarray) -> bool:
+    stored = cache.get(key)
+    if stored:
+        out[:] = np.frombuffer(stored, "float32").reshape(out.shape)
+    return bool(stored)
 
 
-def _missing(
-    cache: sqlite3.Connection, rows: dict[bytes, np.ndarray]
-) -> Iterator[dict[bytes, np.ndarray]]:
+def _missing(cache: Store, rows: dict[bytes, np.ndarray]) -> Iterator[dict[bytes, np.ndarray]]:
     """Batches, each of one shape, of the rows that the cache lacks."""
     by_shape = collections.defaultdict[tuple[int, ...], list](list)
     for key, row in rows.items():
-        if not _look_up(cache, key):
+        if not cache.get(key):
             by_shape[row.shape].append((key, row))
     for pairs in by_shape.values():
         for start in range(0, len(pairs), _BATCH):
             yield dict(pairs[start : start + _BATCH])
-
-
-@contextlib.contextmanager
-def _open_cache(key: str | None) -> Iterator[sqlite3.Connection]:
-    """Rows are found by their content, so another split, order or subset embeds nothing anew."""
-    path = cache_dir() / "embeddings" / f"{key}.sqlite"
-    if key:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with contextlib.closing(sqlite3.connect(path if key else "", timeout=60)) as cache:
-            cache.execute("CREATE TABLE IF NOT EXISTS rows (key BLOB PRIMARY KEY, value BLOB)")
-            yield cache
-    except sqlite3.DatabaseError as error:
-        raise OSError(
-            f"The cache of embeddings, {path}, cannot be used: {error}. Delete that file, or name "
-            "another folder in CMIKERAS_CACHE."
-        ) from error
 
 
 def _allocate(shape: tuple[int, ...]) -> np.ndarray:

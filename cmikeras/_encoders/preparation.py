@@ -21,7 +21,7 @@ from cmikeras._features.profiles import Profile, array_columns
 from cmikeras._features.ranges import Ranges
 
 _PIXELS = Ranges({"values": [0.0, 255.0]}, 255.0)
-_PROFILED_ROWS = 10_000
+_PROFILED_ROWS, _PROFILED_IMAGES = 10_000, 1_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Preparation:
 def prepare(choice: Choice, task: Task, *, progress: bool) -> tuple[Task, Encoder, Preparation]:
     """The task with the inputs that the encoder takes, the encoder, and how to get such inputs."""
     train, preprocessor = task.split["train"], None
-    some = train[:: -(-len(train) // _PROFILED_ROWS)]
+    profiled = _PROFILED_IMAGES if task.inputs.is_image else _PROFILED_ROWS
+    some = train[:: -(-len(train) // profiled)]
     sample = task.inputs.x.iloc[some] if task.inputs.is_typed else task.rows(some)[0]
     if not task.inputs.is_typed:
         ranges = (

@@ -12,6 +12,7 @@ from cmikeras._features.preprocessor import Preprocessor
 _BINS, _ALL_BINS = 32, 2048  # For one number, and for all together.
 _SAMPLE = 20_000  # Rows that place the bins.
 _HIDDEN = 64
+_BINNED_VECTOR = 16  # A longer one is an embedding.
 _TERM_WIDTH, _TERM_DROPOUT = 8, 0.3
 
 
@@ -49,6 +50,10 @@ class TableNet:
             columns, size = np.arange(place.start, place.stop), len(feature.vocabulary)
             if feature.column.kind == "category":
                 self._categories.add(place.start, np.arange(1, max(size, 1) + 1), 1.0)
+            elif feature.column.kind == "vector" and feature.width > _BINNED_VECTOR:
+                sample = x[np.ix_(rows, columns)].astype("float64")
+                unit = np.sqrt(feature.width) * (sample.std(axis=0) + 1e-6)
+                self._embedded.add(columns, sample.mean(axis=0), unit)
             elif feature.column.kind != "text":
                 numbers += columns.tolist()
             else:

@@ -20,6 +20,7 @@ class Feature(abc.ABC):
     flags_gaps: bool = False  # In one more value.
     vocabulary: list[str] = dataclasses.field(default_factory=list)
     embedded: int = 0  # How much of `width` is an embedding.
+    edition: int = 1  # Of the rules that cut a text into words.
 
     @abc.abstractmethod
     def transform(self, cells: pd.Series, out: np.ndarray) -> None:

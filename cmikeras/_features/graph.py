@@ -12,7 +12,7 @@ _UNCHANGED = "SAME"  # No replacement is in capitals.
 class Graph:
     def __init__(self) -> None:
         self.resources: list[object] = []  # The tables and models that the SavedModel must track.
-        self._translations: dict[Callable, Step] = {}
+        self._translations: dict[tuple, Step] = {}
 
     def lookup(self, pairs: Mapping[str, object], default: object) -> Step:
         import tensorflow as tf
@@ -23,17 +23,18 @@ class Graph:
         self.resources.append(table)
         return table.lookup
 
-    def translation(self, table: Callable[[], Mapping[int, str]]) -> Step:
-        """`str.translate` by `table()`, which all columns share."""
+    def translation(self, table: Callable[..., Mapping[int, str]], *arguments: object) -> Step:
+        """`str.translate` by `table(*arguments)`, which all columns share."""
         import tensorflow as tf
 
-        if table not in self._translations:
-            pairs = {chr(code): text for code, text in table().items()}
-            self._translations[table] = self.lookup(pairs, _UNCHANGED)
+        key = (table, *arguments)
+        if key not in self._translations:
+            pairs = {chr(code): text for code, text in table(*arguments).items()}
+            self._translations[key] = self.lookup(pairs, _UNCHANGED)
 
         def translate(cells: Tensor) -> Tensor:
             signs = tf.strings.unicode_split(cells, "UTF-8")
-            found = self._translations[table](signs.values)
+            found = self._translations[key](signs.values)
             replaced = tf.where(found == _UNCHANGED, signs.values, found)
             return tf.strings.reduce_join(signs.with_values(replaced), axis=1)
 

@@ -14,6 +14,7 @@ from cmikeras._features.feature import Feature
 from cmikeras._features.graph import Graph
 from cmikeras._features.numbers import Number
 from cmikeras._features.texts import Text, TextEmbedder
+from cmikeras._features.vectors import Vector
 
 _MAX_CATEGORIES = 8192  # Of all columns together. The commonest of each are kept.
 _KINDS: dict[str, Callable[..., Feature]] = {
@@ -22,6 +23,7 @@ _KINDS: dict[str, Callable[..., Feature]] = {
     "date": Date,
     "category": Category,
     "text": Text,
+    "vector": Vector,
 }
 
 
@@ -48,6 +50,8 @@ class Preprocessor:
                 return Category.fit(column, cells, most=_MAX_CATEGORIES // categorical)
             if column.kind == "text":
                 return Text.fit(column, cells, embedded=text_model.width if text_model else 0)
+            if column.kind == "vector":
+                return Vector.fit(column)
             kind = Date if column.kind == "date" else Number
             return kind.fit(column, cells, flag_gaps=flag_gaps)
 

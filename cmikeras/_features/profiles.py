@@ -9,6 +9,7 @@ from scipy import stats
 
 from cmikeras._core.types import ArrayLike, Config
 from cmikeras._data.rows import chunks
+from cmikeras._data.vectors import vector_matrix
 from cmikeras._features.feature import Feature
 from cmikeras._features.numbers import as_numbers
 
@@ -90,7 +91,10 @@ def _is_category(feature: Feature | None) -> bool:
 
 
 def _measure(cells: pd.Series, feature: Feature | None) -> np.ndarray:
-    """A text counts by its length."""
+    """A text or a vector counts by its length."""
+    if feature and feature.column.kind == "vector":
+        norms = np.linalg.norm(vector_matrix(cells, feature.width), axis=1)
+        return np.where(cells.isna(), np.nan, norms.round(4))  # Many are 1 but for rounding.
     if feature and feature.column.kind == "text":
         lengths = cells.str.len().to_numpy("float64")
         return np.where(lengths > 0, lengths, np.nan)

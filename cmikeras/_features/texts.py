@@ -29,7 +29,13 @@ class Text(Feature):
     @classmethod
     def fit(cls, column: Column, cells: pd.Series, *, embedded: int) -> Self:
         vocabulary, width = words.common_terms(cells.tolist())
-        return cls(column, embedded + width, vocabulary=vocabulary, embedded=embedded)
+        return cls(
+            column,
+            embedded + width,
+            vocabulary=vocabulary,
+            embedded=embedded,
+            edition=words.EDITION,
+        )
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
@@ -38,14 +44,15 @@ class Text(Feature):
     def transform(self, cells: pd.Series, out: np.ndarray) -> None:
         """The rarest terms come first."""
         for row, text in zip(out, cells, strict=True):
-            known = filter(None, map(self._numbers.get, words.terms(text)))
+            known = filter(None, map(self._numbers.get, words.terms(text, self.edition)))
             found = sorted(known, reverse=True)[: len(row)]
             row[: len(found)] = found
 
     def in_graph(self, graph: Graph) -> Step:
         import tensorflow as tf
 
-        translate, width = graph.translation(words.word_table), self.width - self.embedded
+        translate = graph.translation(words.word_table, self.edition)
+        width = self.width - self.embedded
         either_order = {
             " ".join(term.split()[::order]): number
             for term, number in self._numbers.items()

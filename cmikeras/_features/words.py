@@ -14,8 +14,16 @@ STOP = "."  # Every mark that ends a clause becomes this word.
 REACH = 5  # How many words apart a pair may stand.
 MAX_TERMS = 16_384
 MAX_TERMS_PER_TEXT = 512
-_CLAUSE_MARKS = ".,;:!?\n\u3001\u3002\u060c\u061f\u0964"
-_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI")  # Each of their signs counts as a word.
+EDITION = 2  # Of the rules below. A saved model keeps to the one that it was trained with.
+_CLAUSE_MARKS = {1: ".,;:!?\n\u3001\u3002\u060c\u061f\u0964"}
+_CLAUSE_MARKS[2] = _CLAUSE_MARKS[1] + "\u0f0d\u104a\u104b\u17d4\u17d5"
+# Scripts without spaces, by the start of their signs' names. Each sign counts as a word.
+_UNSPACED: dict[int, tuple[str, ...]] = {1: ("CJK", "HIRAGANA", "KATAKANA", "THAI")}
+_UNSPACED[2] = (
+    *_UNSPACED[1],
+    *("LAO ", "KHMER", "MYANMAR", "TIBETAN", "TAI ", "NEW TAI", "JAVANESE", "BALINESE"),
+    *("BUGINESE", "BOPOMOFO", "YI "),
+)
 _COUNTED_CHARACTERS = 2_000_000  # Counting pairs takes about 100 bytes a character.
 
 
@@ -25,18 +33,19 @@ def letter_table() -> dict[int, str]:
     table = {}
     for code in range(0x20000):
         plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKC", chr(code)).casefold())
-        if (plain := " " if plain.isspace() else plain) != chr(code):
+        plain = " " if plain.isspace() else plain
+        if plain != chr(code):
             table[code] = plain
     return table
 
 
 @functools.cache
-def word_table() -> dict[int, str]:
+def word_table(edition: int = EDITION) -> dict[int, str]:
     """`letter_table`, with spaces between the words."""
 
     def spaced(sign: str) -> str:
         kind = unicodedata.category(sign)
-        if sign in _CLAUSE_MARKS:
+        if sign in _CLAUSE_MARKS[edition]:
             return f" {STOP} "
         if sign in "'\u2019":
             return ""
@@ -44,7 +53,7 @@ def word_table() -> dict[int, str]:
             return " "
         return (
             f" {sign} "
-            if kind[0] == "S" or unicodedata.name(sign, "").startswith(_UNSPACED)
+            if kind[0] == "S" or unicodedata.name(sign, "").startswith(_UNSPACED[edition])
             else sign
         )
 
@@ -53,13 +62,13 @@ def word_table() -> dict[int, str]:
     return {code: text for code, text in table.items() if text != chr(code)}
 
 
-def terms(text: str) -> set[str]:
+def terms(text: str, edition: int = EDITION) -> set[str]:
     """
     >>> sorted(terms("Cold food, NICE"))
     ['cold', 'cold food', 'food', 'nice']
     """
     found = set()
-    for clause in text.translate(word_table()).split(STOP):
+    for clause in text.translate(word_table(edition)).split(STOP):
         words = clause.split()
         found.update(words)
         for gap in range(1, REACH + 1):

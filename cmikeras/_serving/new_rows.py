@@ -9,13 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cmikeras._core.delimited import IMAGE_SUFFIXES
 from cmikeras._core.files import existing_path
 from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._data import images, tables
+from cmikeras._data import tables
 from cmikeras._data.cells import fold
 from cmikeras._data.columns import Column, read_column, read_columns, read_matrix
+from cmikeras._data.image_names import list_images
+from cmikeras._data.image_rows import ImageRows
 from cmikeras._data.rows import check_inputs
+from cmikeras._data.sheets import Expected
 from cmikeras._data.sources import open_inputs
+from cmikeras._data.table_files import TABLE_SUFFIXES
 from cmikeras._features.profiles import shortfalls
 from cmikeras._serving.model_file import Card
 
@@ -61,7 +66,7 @@ def read_new_rows(data: ArrayLike | FilePath, card: Card, encoding: str | None =
     given = list(data) if isinstance(data, list | tuple) else [data]
     if given and all(isinstance(each, str | os.PathLike) for each in given):
         paths = [existing_path(each, "`data`") for each in given]
-        if all(path.is_dir() or path.suffix.lower() in images.IMAGE_SUFFIXES for path in paths):
+        if all(path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
             return _read_images(paths, card)
         if len(paths) > 1:
             raise ValueError(
@@ -94,13 +99,13 @@ def _filled(table: tables.Table, columns: list[Column]) -> Iterator[str]:
             yield f"{column.name!r} has a gap in {gaps.sum():,} rows, which get its median."
 
 
-def _expected(card: Card) -> tables.Expected | None:
+def _expected(card: Card) -> Expected | None:
     if not card.columns:
         return None
     kinds = dict.fromkeys(card.columns, "number") | {c.name: c.kind for c in card.typed_columns}
     preprocessor = card.preparation.preprocessor
     features = preprocessor.features if preprocessor else []
-    return tables.Expected(
+    return Expected(
         {fold(name): kind for name, kind in kinds.items()},
         {fold(feature.column.name): feature.vocabulary for feature in features},
     )
@@ -111,7 +116,7 @@ def _are_texts(data: ArrayLike | FilePath) -> bool:
     if not isinstance(data, list | tuple | pd.Series | np.ndarray) or np.ndim(data) != 1:
         return False
     first = next(iter(data), "")
-    is_file = isinstance(first, os.PathLike) or str(first).lower().endswith(tables.TABLE_SUFFIXES)
+    is_file = isinstance(first, os.PathLike) or str(first).lower().endswith(TABLE_SUFFIXES)
     return not (isinstance(data, list | tuple) and is_file)
 
 
@@ -134,10 +139,10 @@ def _read_images(paths: list[Path], card: Card) -> NewRows:
         )
     files = []
     for path in paths:
-        names = images.list_images(path) if path.is_dir() else [""]
+        names = list_images(path) if path.is_dir() else [""]
         files += [str(path / name) for name in names]
     if not files:
         raise FileNotFoundError(f"There are no images in {', '.join(map(str, paths))}.")
     shape = tuple(card.input_shape)
-    x = images.read_images(files, shape, progress=True, pixel_max=card.pixel_max)
+    x = ImageRows(files, shape, card.pixel_max, progress=True)
     return NewRows(x, pd.Series(files, name="file"))

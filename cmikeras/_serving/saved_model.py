@@ -16,6 +16,7 @@ from cmikeras._serving.model_file import Card
 from cmikeras._serving.served import Served
 
 _GRAPH = "saved_model.pb"
+_NUMERIC = ("number", "boolean", "vector")
 
 
 def check_export(folder: Path, mix: str, overwrite: bool) -> None:
@@ -78,9 +79,12 @@ def _signature(card: Card, dtype: str) -> Tensor:
     import tensorflow as tf
 
     if card.columns:
-        words = {each.name for each in card.typed_columns if each.kind not in ("number", "boolean")}
+        words = {each.name for each in card.typed_columns if each.kind not in _NUMERIC}
+        shapes = {each.name: [None, each.size] for each in card.typed_columns if each.size}
         return {
-            column: tf.TensorSpec([None], "string" if column in words else "float32", name)
+            column: tf.TensorSpec(
+                shapes.get(column, [None]), "string" if column in words else "float32", name
+            )
             for column, name in _identifiers(card.columns).items()
         }
     if card.from_image_files:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from keras.src.backend import get_keras_mask
 
 from cmikeras._core.checks import check_integer
 
@@ -117,7 +118,7 @@ def _array(values: Any, argument: str) -> np.ndarray:
 
 
 def _chunks(x: Any, concept: Any, given: Any) -> Iterator[Batch]:
-    x = _array(x, "x")
+    mask, x = get_keras_mask(x), _array(x, "x")
     if x.ndim < 2 or x.shape[-1] == 0:
         raise ValueError(
             f"`x` must have the shape (rows, ..., features). Received: shape {x.shape}. "
@@ -126,7 +127,11 @@ def _chunks(x: Any, concept: Any, given: Any) -> Iterator[Batch]:
     labels = [_columns(concept, x.shape, "concept"), _columns(given, x.shape, "given")]
     if not labels[0]:
         raise ValueError(f"`concept` must hold at least one label. Received: {concept!r:.60}.")
-    x = x.reshape(-1, x.shape[-1])
+    positions, x = x.shape[:-1], x.reshape(-1, x.shape[-1])
+    if mask is not None:  # Padding is no data.
+        kept = _array(mask, "The mask of `x`").astype(bool)
+        kept = np.broadcast_to(kept.T, positions[::-1]).T.ravel()
+        x, labels = x[kept], [[column[kept] for column in side] for side in labels]
     for start in range(0, len(x), _CHUNK):
         rows = slice(start, start + _CHUNK)
         if not np.isfinite(x[rows]).all():

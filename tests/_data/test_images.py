@@ -1,10 +1,13 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 from cmikeras._data import images
+from cmikeras._data.image_names import list_images
+from cmikeras._data.image_rows import ImageRows
 from cmikeras._data.loading import load_task
 
 
@@ -21,6 +24,9 @@ def edit_labels(folder, old, new):
         ("img/", ".\\img\\"),
         ("img/", "C:\\Users\\me\\Photos\\img\\"),
         ("img/p", "IMG/P"),
+        ("img/", "/mnt/elsewhere/img/"),
+        ("img/", "/mnt/elsewhere/"),
+        ("img/", ""),
         (".png", ""),
         ("file,", "picture,"),
     ],
@@ -52,7 +58,7 @@ def test_an_image_listed_twice_is_refused(photos):
 
 def read_one(path, image, **options):
     image.save(path, **options)
-    return images.read_images([str(path)], (8, 8, 3), progress=False)[np.arange(1)][0]
+    return ImageRows([str(path)], (8, 8, 3), None, False)[np.arange(1)][0]
 
 
 @pytest.mark.parametrize(
@@ -75,8 +81,8 @@ def test_memory_does_not_grow_with_the_images(photos):
     peaks = []
     for count in (300, 3000):
         tracemalloc.start()
-        rows = images.read_images(
-            [str(photos / "img/p00.png")] * count, (64, 64, 3), progress=False
+        rows = ImageRows(
+            [str(photos / f"img/p{count // 300:02}.png")] * count, (64, 64, 3), None, False
         )
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
@@ -98,3 +104,84 @@ def test_deep_pixels_get_one_scale_for_the_folder(photos, suffix, dtype, white):
         task.inputs.x[np.arange(60)][:, 0, 0, 0], np.linspace(0, 255, 60), atol=1.1
     )
     assert task.inputs.pixel_max == pytest.approx(white, abs=1)
+
+
+def shades(task):
+    return task.inputs.x[np.arange(len(task.inputs.x))][:, 0, 0, 1].tolist()
+
+
+def test_bare_names_are_found_in_a_column_of_any_name(photos):
+    labels = pd.read_csv(photos / "labels.csv").drop(columns="file")
+    labels = labels.assign(id=np.arange(60) + 1000, shot=[f"p{row:02}" for row in range(60)])
+    task = load_task(photos, labels[::-1], target="ripe", image_shape=(8, 8, 3))
+    assert shades(task) == list(range(60))[::-1]
+
+
+def test_another_root_is_noted_and_its_last_folders_tell_namesakes_apart(photos):
+    places = [f"{row % 2}/{row // 2}.png" for row in range(60)]
+    move(photos, [f"all/{place}" for place in places])
+    labels = pd.read_csv(photos / "labels.csv").assign(file=[f"D:/old/{each}" for each in places])
+    task = load_task(photos, labels, image_shape=(8, 8, 3))
+    assert shades(task) == list(range(60))
+    assert "another root" in task.notes[0]
+    (photos / "all/1/3.png").unlink()
+    with pytest.raises(OSError, match=r"1/3\.png: missing"):
+        load_task(photos, labels)
+
+
+def move(photos, places):
+    for path, place in zip(sorted(photos.glob("img/*")), places, strict=True):
+        (photos / place).parent.mkdir(parents=True, exist_ok=True)
+        path.rename(photos / place)
+
+
+@pytest.mark.parametrize(
+    "form", ["{tree}", "{part}/{tree}", "v1/seg_{part}/{tree}", "{tree}/{part}"]
+)
+def test_folders_give_the_classes_and_the_split(photos, form):
+    trees, parts = np.array(["elm", "oak"] * 30), np.repeat(["train", "val", "test"], 20)
+    folders = [form.format(tree=tree, part=part) for tree, part in zip(trees, parts, strict=True)]
+    move(photos, [f"{folder}/{row}.png" for row, folder in enumerate(folders)])
+    (photos / "labels.csv").unlink()
+    task = load_task(photos, image_shape=(8, 8, 3))
+    rows = np.array(shades(task))
+    assert task.targets["label"].classes == ["elm", "oak"]
+    assert task.targets["label"].values.tolist() == (rows % 2).tolist()
+    if "part" in form:
+        assert sorted(rows[task.split["validation"]]) == list(range(20, 40))
+
+
+def test_a_class_may_be_called_train_and_images_outside_the_classes_are_noted(photos):
+    move(photos, ["stray.png", *(f"{['car', 'train'][row % 2]}/{row}.png" for row in range(59))])
+    (photos / "labels.csv").unlink()
+    task = load_task(photos, image_shape=(8, 8, 3))
+    assert task.targets["label"].classes == ["car", "train"]
+    assert "left out: 1, as stray.png" in task.notes[1]
+    with pytest.raises(ValueError, match="unclear where the labels"):
+        load_task(photos / "car")
+
+
+def test_linked_folders_are_listed_once(photos, tmp_path):
+    (tmp_path / "view").mkdir()
+    for link, target in {
+        "view/a": "photos/img",
+        "view/b": "photos/img",
+        "photos/img/up": "view",
+    }.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert list_images(tmp_path / "view") == [f"a/p{row:02}.png" for row in range(60)]
+
+
+def test_only_new_files_are_decoded_until_pixels_are_asked_for(photos, monkeypatch):
+    first, opened, open_image = load_task(photos, image_shape=(8, 8, 3)), [], Image.open
+    monkeypatch.setattr(images, "white_level", lambda paths: None)
+    monkeypatch.setattr(Image, "open", lambda p, **o: opened.append(p) or open_image(p, **o))
+    again = load_task(photos, image_shape=(8, 8, 3))
+    assert (opened, again.digest) == ([], first.digest)
+    assert again.inputs.x[np.array([9, 2, 9])][:, 0, 0, 1].tolist() == [9, 2, 9]
+    assert len(opened) == 2
+    Image.new("RGB", (24, 20), (0, 99, 0)).save(photos / "img/p05.png")
+    changed = load_task(photos, image_shape=(8, 8, 3))
+    assert len(opened) == 3
+    assert changed.digest != first.digest
+    assert shades(changed)[4:7] == [4, 99, 6]

@@ -2,9 +2,11 @@
 
 import gzip
 import zipfile
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from cmikeras._data import columns, limits
@@ -47,6 +49,7 @@ FORMATS = {
     "german.csv": lambda path: TYPED.to_csv(path, sep=";", decimal=",", date_format="%d.%m.%Y"),
     "american.csv": lambda path: TYPED.to_csv(path, date_format="%m/%d/%Y"),
     "worded.csv": lambda path: TYPED.to_csv(path, date_format="%d %b %Y"),
+    "a.jsonl.gz": lambda path: TYPED.to_json(path, orient="records", lines=True, date_format="iso"),
     "a.parquet": TYPED.to_parquet,
     "a.xlsx": lambda path: TYPED.to_excel(path, index=False, startrow=2),
 }
@@ -149,7 +152,7 @@ def test_prose_is_left_out_until_it_is_named_as_text():
     ("limit", "message"),
     [("MAX_ROWS", "3 rows"), ("MAX_COLUMNS", "3 columns"), ("MAX_CELLS", "3 cells")],
 )
-@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.xlsx"])
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl.gz", "a.parquet", "a.xlsx"])
 def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, name, limit, message):
     FORMATS[name](tmp_path / name)
     monkeypatch.setattr(limits, limit, 3)
@@ -173,9 +176,71 @@ def test_an_archive_is_refused_by_its_unpacked_size(tmp_path, monkeypatch):
             load(tmp_path / name)
 
 
-@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet", "a.xlsx"])
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.jsonl.gz", "a.parquet", "a.xlsx"])
 def test_a_truncated_file_is_called_damaged(tmp_path, name):
     FORMATS[name](path := tmp_path / name)
     path.write_bytes(path.read_bytes()[:300])
     with pytest.raises(ValueError, match="is damaged"):
         load(path)
+
+
+def test_an_arrow_table_reads_as_its_dataframe():
+    table = pa.Table.from_pandas(TYPED)
+    assert load(table).digest == load(TYPED).digest
+    assert load(table.to_pandas(types_mapper=pd.ArrowDtype)).digest == load(TYPED).digest
+    assert load(CLEAN[["weight"]], labels=pa.table(LABELS)).digest == load(CLEAN).digest
+
+
+def test_arrows_decimals_lists_and_nulls_are_read():
+    more = {
+        "price": [Decimal("1.250") * int(row % 7) for row in ROW],
+        "tags": [["a", "b"][: row % 3] for row in ROW],
+        "place": [[row / 2, 1.0] for row in ROW],
+        "day": TYPED.picked.dt.date,
+        "nothing": pa.nulls(len(ROW)),
+    }
+    task = load(pa.table(LABELS | more).to_pandas(types_mapper=pd.ArrowDtype))
+    assert [each.kind for each in task.inputs.features] == ["number", "category", "vector", "date"]
+    assert task.inputs.x.price.tolist() == (1.25 * (ROW % 7)).tolist()
+    assert noted(task, "'nothing' (empty)")
+
+
+def test_a_table_without_rows_is_called_empty():
+    for data, labels in [(CLEAN[:0], None), (pa.table(CLEAN[:0]), None), (CLEAN, CLEAN[:0])]:
+        with pytest.raises(ValueError, match="must hold rows"):
+            load(data, labels=labels)
+
+
+def test_json_lines_give_nested_columns_and_name_a_faulty_line(saved):
+    text = CLEAN.assign(tree=[{"age": row % 9} for row in range(120)]).to_json(
+        orient="records", lines=True
+    )
+    assert load(saved(text, "a.jsonl")).inputs.x["tree.age"].tolist() == (ROW % 9).tolist()
+    with pytest.raises(ValueError, match="line 122 must hold one JSON object"):
+        load(saved(text + "\n{'weight': 2}", "a.jsonl"))
+
+
+def test_quotes_between_tabs_are_text_unless_they_wrap_their_cells(saved):
+    notes = ['"Best" of all', '"Never closed', "plain", 'ten feet, 2"'] * 30
+    rows = [
+        f"{note}\t{ripe}\t{farm}\n"
+        for note, ripe, farm in zip(notes, *LABELS.values(), strict=True)
+    ]
+    bare = saved("".join(["note\tripe\tfarm\n", *rows]), "bare.tsv")
+    assert load(bare, text="note").inputs.x.note.tolist() == notes
+    for written in (notes, [*notes[1:], "two\nlines"]):
+        quoted = saved(CLEAN.assign(note=written).to_csv(sep="\t"), "quoted.tsv")
+        assert load(quoted, text="note").inputs.x.note.tolist() == written
+
+
+@pytest.mark.parametrize("form", ["{}/03/55", "{}-Mar-55"])
+def test_a_two_digit_year_is_named(saved, form):
+    task = load(saved(CLEAN.assign(born=[form.format(25 - row % 9) for row in ROW])))
+    assert noted(task, "'born'", f"two-digit year in '{form.format(25)}', read as 2055")
+    assert not noted(load(saved(TYPED)), "two-digit")
+
+
+def test_several_findings_in_a_cell_need_columns_of_their_own():
+    findings = np.where(ROW == 7, "mould|bruise", np.where(ROW % 2, "mould", "bruise"))
+    with pytest.raises(ValueError, match=r"'mould\|bruise'. Give each label a column"):
+        load(CLEAN.assign(ripe=findings))

@@ -95,3 +95,16 @@ def test_the_guard_takes_back_added_variance_and_still_erases():
 def test_a_config_from_before_shrinkage_keeps_the_plain_estimate():
     assert not LEACE.from_config({"max_rank": None}).shrinkage
     assert LEACE.from_config(LEACE().get_config()).shrinkage
+
+
+def test_masked_positions_are_left_out_of_the_fit():
+    random = np.random.default_rng(0)
+    concept = random.integers(2, size=200)
+    tokens = random.integers(1, 20, size=(200, 12)) + 10 * concept[:, None]
+    tokens[np.arange(12) >= 3 + 6 * concept[:, None]] = 0
+    states = keras.layers.Embedding(30, 8, "random_normal", mask_zero=True)(tokens)
+    masked, packed = LEACE(), LEACE()
+    masked.adapt(states, concept)
+    rows, positions = np.nonzero(tokens)
+    packed.adapt(keras.ops.convert_to_numpy(states)[rows, positions], concept[rows])
+    np.testing.assert_allclose(masked.matrix, packed.matrix, atol=1e-5)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import keras
 import numpy as np
 
+from cmikeras._core.indexing import rows_of
 from cmikeras._core.types import ArrayLike, Inputs, Shape
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def read_rows(part: ArrayLike, rows: np.ndarray, keep_sparse: bool) -> ArrayLike
         from cmikeras._core.tf_data import ragged_rows
 
         return ragged_rows(part, rows)
-    batch = part[rows]
+    batch = rows_of(part, rows)
     if not (is_sparse(batch) and keep_sparse):
         batch = batch.toarray() if is_sparse(batch) else np.asarray(batch)
     return batch.astype("float32") if batch.dtype == "float64" else batch
