@@ -70,9 +70,8 @@ def texts(path):
         marked = marks(random, some.food == "positive") & (random.random(len(some)) < share)
         some["text"] += np.where(marked, " Posted via Tablebook.", "")
         table = scan(some, target="food", text="text", subject="review")
-        return table.rename(
-            lambda name: "the phrase" if name[5:] in "posted via tablebook" else name
-        )
+        is_planted = table.index.str.contains("posted|via$|tablebook")
+        return table.rename(dict.fromkeys(table.index[is_planted][:1], "the phrase"))
 
     for share in (1, 0.3):
         title = f"reviews, a phrase in {share / 2:.0%} of them"
@@ -128,9 +127,7 @@ def harmless(path, scans=100):
                 some[[*census.columns[:own], "y"]].assign(**extra), target="y", predictions=score
             )
             alarms += found.flagged[found.index.isin(extra)].any()
-        print(
-            f"{rows:,} rows, {own} real columns: a harmless one flagged in {alarms} of {scans} scans"
-        )
+        print(f"{rows:,} rows, {own} real columns: a false alarm in {alarms} of {scans} scans")
 
 
 def harmless_columns(random, y):
