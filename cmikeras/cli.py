@@ -86,6 +86,7 @@ def _run(command: str, options: Config) -> None:
         from cmikeras._core.devices import grow_gpu_memory
         from cmikeras._data.tables import csv_text
         from cmikeras._serving.monitor_text import mix_text
+        from cmikeras._serving.prediction import has_classes
 
     grow_gpu_memory()
     if command == "compare":
@@ -101,7 +102,12 @@ def _run(command: str, options: Config) -> None:
     else:
         table = predict(**options)
         out = options["out"]
-        print(f"{len(table):,} predictions in {out}\n" if out else csv_text(table), end="")
+        print(
+            f"{len(table):,} predictions in {out}\n"
+            if out
+            else csv_text(table, rounded=has_classes(table)),
+            end="",
+        )
 
 
 def _names(text: str) -> list[str]:
@@ -110,7 +116,7 @@ def _names(text: str) -> list[str]:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="cmikeras", description="Classifiers that stay accurate when label correlations shift."
+        prog="cmikeras", description="Models that stay accurate when label correlations shift."
     )
     parser.add_argument("--version", action="version", version=f"cmikeras {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -150,6 +156,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--target", type=_names, metavar="A,B", help="the columns to predict")
     add("--nuisance", type=_names, metavar="A,B", help="the columns not to lean on")
     add("--attributes", type=_names, metavar="A,B", help="instead: label columns, all predicted")
+    add("--numeric", action="store_true", default=None, help="the targets are numbers")
     add("--subject", metavar="COLUMN", help="rows that share it stay in one part of the split")
     add("--split", metavar="COLUMN|FILE", help="says train, validation or test (default: 'split')")
     add("--text", type=_names, metavar="A,B", help="columns of free text")
@@ -162,7 +169,7 @@ def _parser() -> argparse.ArgumentParser:
     add = compare.add_argument_group("training").add_argument
     add(
         "--encoder",
-        help="mlp, convnet, convnet-flip, hf://OWNER/NAME or its folder, or a .keras file "
+        help="mlp, linear, convnet, convnet-flip, hf://OWNER/NAME or its folder, or a .keras file "
         "(default: by the data)",
     )
     add(

@@ -1,23 +1,21 @@
 """`compare`: data in, a robust model and a report out."""
 
-import dataclasses
 import functools
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import keras
-import pandas as pd
 import pyarrow as pa
 
-from cmikeras._compare.contest import fit_all
+from cmikeras._compare.choosing import choose, standings
 from cmikeras._compare.digits import digit_task
-from cmikeras._compare.figures import summary_figure
-from cmikeras._compare.report import check_folder, write_outputs
-from cmikeras._compare.verdict import Verdict, reach_verdict
-from cmikeras._compare.winner import write_winner
-from cmikeras._compare.wording import recommendation
+from cmikeras._compare.number_verdict import NumberVerdict, reach_number_verdict
+from cmikeras._compare.report import AnyVerdict, check_folder, in_words, write_outputs
+from cmikeras._compare.result import Comparison
+from cmikeras._compare.rounds import pilot, run_rounds
+from cmikeras._compare.runs import Run
+from cmikeras._compare.verdict import reach_verdict
 from cmikeras._core.checks import check_choice, check_integer, check_number
 from cmikeras._core.files import remove_leftovers
 from cmikeras._core.methods import METHODS
@@ -25,62 +23,15 @@ from cmikeras._core.roles import Names, as_names
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data.loading import load_task
 from cmikeras._data.sources import LabelSource, open_sources
+from cmikeras._data.task import Task
 from cmikeras._encoders.choice import image_shape, open_encoder
 from cmikeras._encoders.preparation import prepare
 from cmikeras._entrants.entry import choose_entrants
 from cmikeras._entrants.setup import make_setup
 from cmikeras._findings.nuisances import split_nuisances, with_clusters, with_findings
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_SEEDS = 3
 _DEMO_METHODS, _DEMO_SEEDS, _DEMO_STEPS = ("base", "mi", "cmi", "logits"), 1, 2000
 _DEMO_THOUSANDS = (100, 4, 8)
-_SHOWN = {
-    "validation_worst_group": "worst (val)",
-    "test_worst_group": "worst (test)",
-    "accuracy_as_trained": "as trained",
-    "accuracy_uncorrelated": "uncorrelated",
-    "accuracy_reversed": "reversed",
-}
-
-
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Comparison:
-    """What `compare` found. Printing it gives the table and the recommendation.
-
-    Attributes:
-        table: A row for each method, as in results.csv, indexed by method.
-        curves: Test accuracy by method and correlation, as in curves.csv.
-        groups: Test accuracy by method and group, as in groups.csv.
-        recommended: The name of the saved model's method.
-        recommendation: The verdict in words. It says whether the evidence shows a winner.
-        notes: What limits the result.
-        report: The path of the HTML report.
-        model: The path of the chosen model.
-    """
-
-    table: pd.DataFrame
-    curves: pd.DataFrame
-    groups: pd.DataFrame
-    recommended: str
-    recommendation: str
-    notes: list[str]
-    report: Path
-    model: Path
-    _verdict: Verdict
-
-    def figure(self) -> "Figure":
-        """Draw the report's figure."""
-        return summary_figure(self._verdict)
-
-    def __repr__(self) -> str:
-        shown = self.table[list(_SHOWN)].dropna(axis=1, how="all").rename(columns=_SHOWN)
-        shown = shown.assign(verdict=self.table["verdict"]).rename_axis(None)
-        shown.index = [METHODS[name].title for name in shown.index]
-        text = shown.to_string(float_format="{:.3f}".format, na_rep="unknown")
-        return f"{text}\n\n{self.recommendation}"
 
 
 def compare(
@@ -90,6 +41,7 @@ def compare(
     target: Names = None,
     nuisance: Names = None,
     attributes: Names = None,
+    numeric: bool | None = None,
     text: Names = None,
     subject: str | None = None,
     split: ArrayLike | str | None = None,
@@ -109,7 +61,8 @@ def compare(
 ) -> Comparison:
     """Train every method that fits the labels, pick one, and write a report and its model.
 
-    The pick is the highest worst-group accuracy on the validation rows. A killed call resumes when
+    The pick is the best worst case on the validation rows: the worst group's accuracy for classes,
+    and the highest error over shifts of the correlation for numbers. A killed call resumes when
     it is repeated.
 
     Args:
@@ -124,6 +77,8 @@ def compare(
         attributes: Instead of those two, label columns that are all targets. By default all
             columns of `labels` but those of file names and the split. Only numbers are then
             features.
+        numeric: Whether the targets are numbers. By default they are if they have too many
+            different values to be classes.
         text: Columns of free text.
         subject: A column. Rows that share its value stay in one part of the split.
         split: A column, an array or a file of "train", "validation" and "test". By default the
@@ -131,14 +86,16 @@ def compare(
         ignore: Columns that are neither features nor labels.
         verbatim: Columns to take as written: "NA" is then a class, and "CO" differs from "Co".
         encoding: Of text files that are not UTF-8, UTF-16 or Windows-1252, such as "cp1251".
-        encoder: "mlp", "convnet", "convnet-flip"; a pretrained image or text model, as
+        encoder: "mlp", "linear", "convnet", "convnet-flip"; a pretrained image or text model, as
             "hf://OWNER/NAME" or its folder; a Keras model or a .keras file. By default "convnet"
-            for images and "mlp" for the rest. Your model is copied, never changed. What is frozen
-            sees each row once.
+            for images; for the rest, "mlp" or "linear" by a pilot run, or "mlp" if `steps`,
+            `batch_size` or `learning_rate` is given. Your model is copied, never changed. What is
+            frozen sees each row once.
         image_size: The side that image files are resized to: by default 64, and 112 for a
             pretrained model that takes any size.
         methods: Names such as "base", "cmi" and "logits"; by default those that suit the labels.
-        seeds: Runs of each method; 3 by default.
+        seeds: Runs of each network, which are averaged. By default 3, but 1 for a method that is
+            clearly out.
         steps: Training steps of a run. By default 20 passes over the data, and at least 2,000.
         batch_size: By default 100, or five rows a class if that is more.
         learning_rate: By default 0.001, and 0.002 for the convnets.
@@ -166,8 +123,8 @@ def compare(
     check_folder(folder, overwrite)
     encoder = open_encoder(encoder)
 
-    columns = (target, nuisance, attributes, text, subject, ignore, verbatim, encoding)
     findings: list[str] = []
+    columns = (target, nuisance, attributes, numeric, text, subject, ignore, verbatim, encoding)
     if data is None:
         if any(each is not None for each in (labels, split, image_size, *columns)):
             raise ValueError("Options that describe your data were given, but no `data`.")
@@ -183,6 +140,7 @@ def compare(
             target=target,
             nuisance=nuisance,
             attributes=attributes,
+            numeric=numeric,
             text=text,
             subject=subject,
             split=split,
@@ -198,26 +156,31 @@ def compare(
     pa.default_memory_pool().release_unused()  # It would keep the room of a file's cells.
     prepared, network, preparation = prepare(encoder, task, progress=progress)
     task = with_clusters(prepared, findings, task, preparation)
-    seeds = seeds or _SEEDS
     setup = make_setup(task, network, steps, batch_size, learning_rate)
     entrants, skipped = choose_entrants(task, setup, methods)
     notes = [*task.notes, *network.notes, *skipped]
+    budget = (steps, batch_size, learning_rate)
+    if setup.solves and any(budget):
+        notes.append("The methods are solved here, so the settings for steps have no effect.")
     if progress:
-        print(
-            f"Data: {task.source}, {len(task.inputs.x):,} rows, classes {task.groups.sizes}. "
-            f"Methods: {len(entrants)}, with {setup.recipe.steps:,} steps a run.",
-            *(f"Note: {note}" for note in notes),
-            sep="\n",
-            flush=True,
-        )
-    runs = fit_all(task, entrants, range(seeds), folder / "runs", progress=progress)
-    verdict = reach_verdict(task, runs)
-    for note in verdict.notes if progress else ():
-        print(f"Note: {note}")
-    notes += verdict.notes
+        kinds = "numeric targets" if task.is_numeric else f"classes {task.groups.sizes}"
+        print(f"Data: {task.source}, {len(task.inputs.x):,} rows, {kinds}.", flush=True)
+    _show(notes, progress)
+
+    later: list[str] = []
+    if encoder is None and not any(budget):
+        setup, later = pilot(task, setup, folder / "runs", progress=progress)
+        entrants = choose_entrants(task, setup, methods)[0]
+    finalists = run_rounds(task, entrants, seeds, folder / "runs", progress=progress)
+    verdict, leans = _judge(task, [each.run for each in finalists.values()])
+    later += verdict.notes
+    _show(later, progress)
+
     check_folder(folder, overwrite)  # Another job may have finished there since.
-    save = functools.partial(write_winner, task=task, run=verdict.chosen, preparation=preparation)
-    write_outputs(folder, verdict, notes, network.name, setup.recipe, save)
+    winner = finalists[verdict.chosen.method]
+    measured = verdict.for_card() if isinstance(verdict, NumberVerdict) else {}
+    save = functools.partial(winner.write, task=task, preparation=preparation, measured=measured)
+    write_outputs(folder, verdict, notes + later, setup, save)
     for place in (folder, folder / "runs"):
         remove_leftovers(place, start)
     return Comparison(
@@ -225,9 +188,24 @@ def compare(
         verdict.curves,
         verdict.groups,
         verdict.chosen.method,
-        recommendation(verdict),
-        notes,
+        in_words(verdict),
+        notes + later,
         folder / "report.html",
         folder / "model.keras",
         verdict,
+        leans,
     )
+
+
+def _judge(task: Task, runs: list[Run]) -> tuple[AnyVerdict, bool | None]:
+    best = choose(task, standings(task, runs))
+    if task.is_numeric:
+        on_numbers = reach_number_verdict(task, runs, best)
+        return on_numbers, on_numbers.leans
+    verdict = reach_verdict(task, runs, best)
+    return verdict, verdict.leaning.leans if verdict.leaning else None
+
+
+def _show(notes: list[str], progress: bool) -> None:
+    for note in notes if progress else ():
+        print(f"Note: {note}", flush=True)

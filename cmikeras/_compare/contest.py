@@ -36,17 +36,22 @@ def fit_all(
     directory: Path,
     *,
     progress: bool,
+    total: int | None = None,
 ) -> list[Run]:
-    """Fit what `directory` does not hold yet."""
+    """Fit what `directory` does not hold yet. `total` is the count of seeds, if more follow."""
     wanted = [
         (name, seed) for seed in seeds for name in entrants if entrants[name].seeded or seed == 0
     ]
+    if not wanted:
+        return []
     runs: dict[tuple[str, int], Run] = {}
     bar = tqdm(total=len(wanted), smoothing=0, bar_format=_BAR, disable=not progress or None)
 
     def fit_one(name: str, seed: int) -> None:
         entrant, shown = entrants[name], []
-        status = entrant.method.title + f", seed {seed + 1} of {seeds.stop}" * entrant.seeded
+        status = (
+            entrant.method.title + f", seed {seed + 1} of {total or seeds.stop}" * entrant.seeded
+        )
         bar.set_description(status)
         if progress and bar.disable:  # A log file gets a line a run, and no bar.
             print(status, flush=True)
@@ -65,7 +70,9 @@ def fit_all(
 
     lanes: dict[Hashable, list[tuple[str, int]]] = {}
     for name, seed in sorted(wanted, key=lambda job: entrants[job[0]].method.penalty is None):
-        lanes.setdefault(entrants[name].lane, []).append((name, seed))  # The slowest come first.
+        lanes.setdefault((entrants[name].lane, entrants[name].seeded), []).append(
+            (name, seed)
+        )  # The slowest come first.
     # A small network cannot keep two cores busy, so its runs go side by side.
     small = all(entrant.setup.placement.on_cpu for entrant in entrants.values())
     threads = loky.cpu_count() if small else 1
@@ -83,7 +90,7 @@ def _run(task: Task, name: str, entrant: Entrant, seed: int, directory: Path) ->
         "software": [__version__, keras.__version__, keras.config.backend()],
         "precision": keras.config.dtype_policy().name,
         "replicas": entrant.setup.placement.replicas,
-        "method": dataclasses.asdict(entrant.method),
+        "method": [*entrant.method.training, type(entrant).__name__],
         "seed": seed,
     }
     stem = directory / run_key(settings)
@@ -105,7 +112,8 @@ def _record(task: Task, entrant: Entrant, seed: int, stem: Path) -> Json:
     arrays: Config = {}
     for part in MEASURED_PARTS:
         outputs = fitted.outputs(task.rows(task.split[part])[0])
-        arrays |= {f"{part}_{index}": each for index, each in enumerate(outputs.values())}
+        for index, each in enumerate(outputs.values()):
+            arrays[f"{part}_{index}"] = np.asarray(each, "float32")
     files = {}
     with atomic_path(stem.with_suffix(".npz")) as temporary:
         np.savez(temporary, **arrays)

@@ -4,14 +4,17 @@ import base64
 import contextlib
 import io
 from collections.abc import Callable
-from importlib import resources
 from pathlib import Path
 
 import jinja2
 import keras
+from matplotlib.figure import Figure
 
 from cmikeras import __version__
 from cmikeras._compare.figures import summary_figure
+from cmikeras._compare.number_figures import number_figure
+from cmikeras._compare.number_verdict import NumberVerdict
+from cmikeras._compare.number_wording import amount, number_recommendation
 from cmikeras._compare.verdict import Verdict
 from cmikeras._compare.wording import recommendation
 from cmikeras._core.files import atomic_path
@@ -20,9 +23,11 @@ from cmikeras._core.methods import METHODS
 from cmikeras._data.diagnosis import correlations, count_table
 from cmikeras._data.limits import MIN_GROUP_ROWS
 from cmikeras._data.tables import csv_text
-from cmikeras._entrants.recipe import Recipe
+from cmikeras._entrants.setup import Setup
 
 OUTPUTS = ("report.html", "results.csv", "curves.csv", "groups.csv", "figure.png", "model.keras")
+
+AnyVerdict = Verdict | NumberVerdict
 
 
 def check_folder(folder: Path, overwrite: bool) -> None:
@@ -35,22 +40,35 @@ def check_folder(folder: Path, overwrite: bool) -> None:
         )
 
 
+def in_words(verdict: AnyVerdict) -> str:
+    if isinstance(verdict, NumberVerdict):
+        return number_recommendation(verdict)
+    return recommendation(verdict)
+
+
+def draw(verdict: AnyVerdict, *, narrow: bool = False) -> Figure:
+    if isinstance(verdict, NumberVerdict):
+        return number_figure(verdict, narrow=narrow)
+    return summary_figure(verdict, narrow=narrow)
+
+
 def write_outputs(
     folder: Path,
-    verdict: Verdict,
+    verdict: AnyVerdict,
     notes: list[str],
-    encoder: str,
-    recipe: Recipe,
+    setup: Setup,
     write_model: Callable[[Path], None],
 ) -> None:
     """Everything is written under other names first, so that a kill leaves no half report."""
     pictures = [_png(verdict, narrow=False), _png(verdict, narrow=True)]
-    page = _render(verdict, notes, encoder, recipe, pictures)
+    page = _render(verdict, notes, setup, pictures)
     contents = {"report.html": page.encode(), "figure.png": pictures[0]}
     results = verdict.table.reset_index()
     tables = {"results": results, "curves": verdict.curves, "groups": verdict.groups}
     for name, table in tables.items():  # Excel takes a file without the mark for Windows-1252.
-        contents[f"{name}.csv"] = csv_text(table).encode("utf-8-sig")
+        contents[f"{name}.csv"] = csv_text(table, rounded=not verdict.task.is_numeric).encode(
+            "utf-8-sig"
+        )
     with contextlib.ExitStack() as stack:
         paths = {name: stack.enter_context(atomic_path(folder / name)) for name in OUTPUTS}
         write_model(paths["model.keras"])
@@ -58,37 +76,38 @@ def write_outputs(
             paths[name].write_bytes(content)
 
 
-def _png(verdict: Verdict, *, narrow: bool) -> bytes:
+def _png(verdict: AnyVerdict, *, narrow: bool) -> bytes:
     picture = io.BytesIO()
-    summary_figure(verdict, narrow=narrow).savefig(picture, format="png", dpi=150)
+    draw(verdict, narrow=narrow).savefig(picture, format="png", dpi=150)
     return picture.getvalue()
 
 
-def _render(
-    verdict: Verdict, notes: list[str], encoder: str, recipe: Recipe, pictures: list[bytes]
-) -> str:
+def _render(verdict: AnyVerdict, notes: list[str], setup: Setup, pictures: list[bytes]) -> str:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("cmikeras._compare"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    environment.filters["count"] = "{:,}".format
-    template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
+    environment.filters |= {"count": "{:,}".format, "amount": amount}
     task = verdict.task
+    kind = "numbers" if task.is_numeric else "classes"
     training = select(task.groups.labels, task.split["train"])
-    by_group = verdict.groups.pivot(index="group", columns="method", values="accuracy")
-    return environment.from_string(template).render(
+    return environment.get_template(f"{kind}.html.jinja").render(
         task=task,
         verdict=verdict,
-        recommendation=recommendation(verdict),
+        recommendation=in_words(verdict),
         notes=notes,
-        encoder=encoder,
-        recipe=recipe,
+        encoder=setup.encoder.name,
+        solved=setup.solves,
+        recipe=setup.recipe,
         methods=METHODS,
         min_rows=MIN_GROUP_ROWS,
         rows=verdict.table.to_dict("index"),
         correlations=correlations(training, task.groups.classes).to_dict("records"),
         counts=count_table(task.groups, task.split),
         labelled={name: int((column >= 0).sum()) for name, column in task.groups.labels.items()},
-        by_group=by_group.loc[verdict.groups.group.unique(), list(verdict.table.index)],
         pictures=[base64.b64encode(picture).decode() for picture in pictures],
         software=f"cmikeras {__version__}, Keras {keras.__version__} on {keras.config.backend()}",
     )

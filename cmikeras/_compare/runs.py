@@ -1,11 +1,13 @@
 """What the verdict knows of a fit."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from cmikeras._core.groups import select
+from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Outputs
 from cmikeras._data.task import Task
 
@@ -19,8 +21,23 @@ class Run:
     seconds: float
     model: Path | None  # None for an entrant that is shown for reference.
     balances: bool = False
+    seeds: int = 1  # How many were trained for it.
 
     def at(self, task: Task, part: str) -> Outputs:
         """The outputs for the rows `task.measured(part)`."""
         places = np.searchsorted(task.split[part], task.measured(part))
         return select(self.outputs[part], places)
+
+
+def by_method(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """Without those that broke down."""
+    finished: dict[str, list[Run]] = {}
+    for run in runs:
+        if run.outputs:
+            finished.setdefault(run.method, []).append(run)
+    return finished
+
+
+def advice(runs: Sequence[Run]) -> list[str]:
+    said = (f"{METHODS[run.method].title}: {text}" for run in runs for text in run.warnings)
+    return list(dict.fromkeys(said))

@@ -1,4 +1,4 @@
-"""The tables of a comparison, and the one rule that picks a model."""
+"""The tables of a comparison on classes, from each row's outputs alone."""
 
 import dataclasses
 import math
@@ -7,8 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cmikeras._compare.runs import Run
-from cmikeras._core.methods import BASELINE, METHODS
+from cmikeras._compare.choosing import standings
+from cmikeras._compare.leaning import Leaning, auc_as_trained, find_leaning
+from cmikeras._compare.runs import Run, advice, by_method
+from cmikeras._core.methods import BASELINE
 from cmikeras._data.scoring import score, scored_groups, shows_training_mix, training_mix
 from cmikeras._data.splits import MEASURED_PARTS
 from cmikeras._data.task import Task
@@ -17,17 +19,20 @@ from cmikeras.evaluation._mixes import Shift
 from cmikeras.evaluation._paired import is_ahead
 from cmikeras.evaluation._scorer import GroupScores
 
-_UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 _MIXES = {"accuracy_as_trained": 1, "accuracy_uncorrelated": 0, "accuracy_reversed": -1}
 
 
 @dataclasses.dataclass(frozen=True)
 class Lead:
-    """The chosen method against Base, on the test rows."""
+    """One method against another, on the test rows."""
 
     worst_group: float
     is_clear: bool  # Whether the worst groups differ by more than chance.
     as_trained: Estimate
+
+    @property
+    def is_ahead(self) -> bool:
+        return self.is_clear and self.worst_group > 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +43,10 @@ class Verdict:
     groups: pd.DataFrame
     shift: Shift | None
     chosen: Run
-    chosen_scores: GroupScores  # Of that one seed, on the test rows.
-    lead: Lead | None
+    leaning: Leaning | None
+    leads: dict[str, Lead]  # Of the chosen method over each of the others.
+    tied: list[str]  # With it, on the validation rows.
+    beats_guessing: bool  # Clearly so, in an even mix of the groups.
     unknown: dict[str, int]  # How many groups have too few rows, in "validation" and "test".
     notes: list[str]
 
@@ -47,17 +54,34 @@ class Verdict:
     def unit(self) -> str:
         return "class" if self.shift is None else "group"
 
+    @property
+    def lead(self) -> Lead | None:
+        return self.leads.get(BASELINE)
 
-def reach_verdict(task: Task, runs: Sequence[Run]) -> Verdict:
-    """Choose the method, then the seed, with the best worst group on the validation rows."""
-    notes = [f"{METHODS[run.method].title}: {text}" for run in runs for text in run.warnings]
-    finished: dict[str, list[Run]] = {}
-    for run in runs:
-        if run.outputs:
-            finished.setdefault(run.method, []).append(run)
-    saveable = [name for name in finished if finished[name][0].model]
-    if not saveable:
-        raise FloatingPointError(f"Every run broke down. {notes[0]}")
+    @property
+    def rivals(self) -> list[str]:
+        """The other methods that could have been saved."""
+        return [name for name in self.leads if self.table.verdict[name] != "reference"]
+
+    @property
+    def is_usable(self) -> bool:
+        chance = 1 / math.prod(self.task.groups.sizes[name] for name in self.task.targets)
+        return self.beats_guessing and not self.table.test_worst_group[self.chosen.method] <= chance
+
+    @property
+    def has_winner(self) -> bool:
+        """Beating Base is a result, even if other robust methods do as well."""
+        if not (self.is_usable and self.rivals) or self.unknown["validation"]:
+            return False
+        if self.lead:
+            return BASELINE not in self.tied and self.lead.worst_group > 0
+        return not self.tied
+
+
+def reach_verdict(task: Task, runs: Sequence[Run], best: str | None = None) -> Verdict:
+    """Score the runs on the task's groups for scoring. `best` is by default the highest method."""
+    best = best or standings(task, runs).highest
+    task, finished, notes = task.as_scored(), by_method(runs), advice(runs)
     validation, test = (
         {
             name: score(task, part, [run.at(task, part) for run in finished[name]])
@@ -65,7 +89,6 @@ def reach_verdict(task: Task, runs: Sequence[Run]) -> Verdict:
         }
         for part in MEASURED_PARTS
     )
-    best = max(saveable, key=lambda name: validation[name].standing().mean())
     chosen = finished[best][int(validation[best].standing().argmax())]
 
     mix = training_mix(task) if task.has_groups else None
@@ -75,50 +98,78 @@ def reach_verdict(task: Task, runs: Sequence[Run]) -> Verdict:
         mixes = {column: shift.shares(sign * shift.trained) for column, sign in _MIXES.items()}
         notes += _shift_notes(task, shift)
 
+    others = [name for name in finished if name != best]
+    tied = [name for name in others if finished[name][0].model and task.has_groups]
+    tied = [name for name in tied if not is_ahead(validation[best], validation[name])]
+    standing = {name: "" if finished[name][0].model else "reference" for name in others}
+    standing |= dict.fromkeys(tied if validation[best].known.any() else (), "tied") | {
+        best: "saved"
+    }
     names, records = scored_groups(task), {}
     for name, scores in test.items():
-        standing = "saved" if name == best else ""
-        if task.has_groups and validation[best].known.any():
-            behind = is_ahead(validation[best], validation[name])
-            standing = "recommended" if name == best else "" if behind else "tied"
-        if name not in saveable:
-            standing = "reference"
         by_group = scores.by_group()[0]
         records[name] = {
-            "verdict": standing,
-            **_columns("validation_worst_group", validation[name].worst()),
-            **_columns("test_worst_group", scores.worst()),
+            "verdict": standing[name],
+            **validation[name].worst().as_columns("validation_worst_group"),
+            **scores.worst().as_columns("test_worst_group"),
             "worst_group": names[np.nanargmin(by_group)] if scores.known.any() else "unknown",
         }
         for column in _MIXES:
-            estimate = scores.in_mix(mixes[column]) if column in mixes else _UNKNOWN
-            records[name] |= _columns(column, estimate)
+            estimate = scores.in_mix(mixes[column]) if column in mixes else Estimate.unknown()
+            records[name] |= estimate.as_columns(column)
         seconds = np.mean([run.seconds for run in finished[name]])
-        records[name] |= {"seeds": len(finished[name]), "seconds_a_run": round(seconds, 1)}
-    lead = None
-    if mix is not None and best != BASELINE and BASELINE in test:
-        ours, base = test[best], test[BASELINE]
-        lead = Lead(
-            ours.worst().value - base.worst().value,
-            is_ahead(ours, base) or is_ahead(base, ours),
-            ours.in_mix(mix.ravel(), minus=base),
-        )
-    return Verdict(
+        seeds = sum(run.seeds for run in finished[name])
+        records[name] |= {"seeds": seeds, "seconds_a_run": round(seconds, 1)}
+        records[name]["auc"] = np.mean([auc_as_trained(task, run) for run in finished[name]])
+    verdict = Verdict(
         task,
         pd.DataFrame.from_dict(records, orient="index").rename_axis("method"),
         _curves(test, shift),
-        _groups(test, names),
+        _with_error_rates(task, _groups(test, names)),
         shift,
         chosen,
-        score(task, "test", [chosen.at(task, "test")]),
-        lead,
+        find_leaning(task, finished[BASELINE][0]) if BASELINE in finished else None,
+        {name: _lead(test[best], test[name], mix) for name in others if mix is not None},
+        tied,
+        _beats_guessing(task, test[best]),
         {"validation": sum(~validation[best].known), "test": sum(~test[best].known)},
-        list(dict.fromkeys(notes)),
+        notes,
+    )
+    if verdict.has_winner:
+        verdict.table.loc[best, "verdict"] = "recommended"
+    return verdict
+
+
+def _lead(ours: GroupScores, theirs: GroupScores, mix: np.ndarray) -> Lead:
+    return Lead(
+        ours.worst().value - theirs.worst().value,
+        is_ahead(ours, theirs) or is_ahead(theirs, ours),
+        ours.in_mix(mix.ravel(), minus=theirs),
     )
 
 
-def _columns(name: str, estimate: Estimate) -> dict[str, float]:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
+def _beats_guessing(task: Task, scores: GroupScores) -> bool:
+    """With the groups alike, so that neither a rare class nor a shortcut counts."""
+    counted = scores.known if scores.known.any() else scores.count > 0
+    shares = counted / counted.sum()
+    if len(task.targets) == 1:  # Where groups are unknown, the classes must still weigh alike.
+        by_class = counted.reshape(task.groups.sizes[next(iter(task.targets))], -1)
+        shares = (by_class / by_class.sum(axis=1, keepdims=True).clip(1) / len(by_class)).ravel()
+    chance = np.mean([1 / task.groups.sizes[name] for name in task.targets])
+    return bool(scores.in_mix(shares).low > chance)
+
+
+def _with_error_rates(task: Task, groups: pd.DataFrame) -> pd.DataFrame:
+    """For one target of two classes. The second is the positive one, and its groups come last."""
+    first, *others = task.targets
+    if others or task.groups.sizes[first] != 2:
+        return groups
+    place = groups.groupby("method").cumcount()
+    is_positive = place > place.max() / 2
+    return groups.assign(
+        false_positive_rate=1 - groups.accuracy.mask(is_positive),
+        false_negative_rate=1 - groups.accuracy.where(is_positive),
+    )
 
 
 def _groups(test: dict[str, GroupScores], names: list[str]) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """Rows with identical inputs, which a model can learn by heart and then meet again in the test."""
 
-
 import numpy as np
 import pandas as pd
 from scipy import sparse

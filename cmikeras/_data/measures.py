@@ -46,7 +46,8 @@ def are_numeric(targets: Mapping[str, Table], numeric: bool | None, notes: list[
     return bool(many)
 
 
-def read_target(table: Table, name: str) -> np.ndarray:
+def read_numbers(table: Table, name: str) -> np.ndarray:
+    """A target's cells, with NaN for a gap."""
     if table[name].dtype.kind == "M":
         raise ValueError(f"A `numeric` target must hold numbers. Received: dates in {name!r}.")
     try:
@@ -54,6 +55,11 @@ def read_target(table: Table, name: str) -> np.ndarray:
     except ValueError as error:
         found = str(error).replace("the feature", "the target").partition("Correct it, or")
         raise ValueError(found[0] + "Correct it, or leave it empty." * bool(found[1])) from None
+    return numbers.to_numpy()
+
+
+def read_target(table: Table, name: str) -> np.ndarray:
+    numbers = pd.Series(read_numbers(table, name))
     if numbers.nunique() < 2:
         raise ValueError(
             f"The target {name!r} must vary, or there is nothing to learn. Received: the constant "

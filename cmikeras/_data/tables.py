@@ -168,12 +168,12 @@ def image_columns(table: Table) -> list[str]:
     ]
 
 
-def csv_text(frame: pd.DataFrame) -> str:
+def csv_text(frame: pd.DataFrame, *, rounded: bool = True) -> str:
     """CSV in which no name can be taken for a spreadsheet formula."""
 
     def as_text(cell: object) -> object:
         risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{cell}" if risky and not is_number(str(cell)) else cell
 
-    safe = frame.round(4).map(as_text).rename(columns=as_text)
+    safe = (frame.round(4) if rounded else frame).map(as_text).rename(columns=as_text)
     return safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")

@@ -15,6 +15,7 @@ from cmikeras._data.labels import ClassValue
 from cmikeras._data.limits import MIN_GROUP_ROWS
 from cmikeras._data.rows import Subset
 from cmikeras._data.splits import MEASURED_PARTS, Split
+from cmikeras.evaluation._errors import Mixes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,6 +112,11 @@ class Task:
     def has_groups(self) -> bool:
         """Whether enough rows hold every label to tell groups apart where methods are measured."""
         return shows_groups(self.groups, self.split)
+
+    @functools.cached_property
+    def mixes(self) -> dict[str, Mixes]:
+        """For numeric targets. `errors` fills it as it needs them."""
+        return {}
 
     def as_scored(self) -> "Task":
         return dataclasses.replace(self, groups=self.scoring_groups or self.groups)

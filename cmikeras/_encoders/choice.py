@@ -12,17 +12,18 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from cmikeras._core.checks import check_integer
-from cmikeras._core.types import FilePath
+from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data.limits import IMAGE_SIZES
-from cmikeras._data.rows import Subset, chunks
+from cmikeras._data.rows import chunks
 from cmikeras._data.task import Task
 from cmikeras._encoders.archives import load_keras
 from cmikeras._encoders.convnet import convnet
+from cmikeras._encoders.linear import Linear, on_vectors
 from cmikeras._encoders.mlp import HIDDEN, mlp
 from cmikeras._encoders.own_encoder import copy_encoder, encoder_key, new_layers
 from cmikeras._encoders.pretrained import PREFIX, Pretrained
 
-BUILT_IN = ("mlp", "convnet", "convnet-flip")
+BUILT_IN = ("mlp", "linear", "convnet", "convnet-flip")
 _IMAGE_SIZE = 64
 _EMBEDDING_DECAY = 4.0  # Hundreds of features could otherwise learn a rare group by heart.
 
@@ -40,6 +41,8 @@ class Encoder:
     notes: tuple[str, ...] = ()
     weight_decay: float = 0.0
     categories: tuple[int, ...] = ()  # The columns of its input that number categories.
+    linear: Linear | None = None  # A linear model on the same features, which can be solved.
+    is_linear: bool = False  # Whether `build` gives no more than that.
 
 
 def open_encoder(encoder: keras.Model | FilePath | None) -> Choice:
@@ -86,14 +89,16 @@ def make_encoder(encoder: str | keras.Model | None, task: Task) -> Encoder:
         return _own(encoder, shape)
     pictures = len(shape) in (2, 3) and min(shape[:2]) >= IMAGE_SIZES[0]
     name = encoder or ("convnet" if pictures and shape[2:] in ((1,), (3,)) else "mlp")
+    if name == "linear" and len(shape) > 1:
+        raise ValueError(f"The encoder 'linear' takes flat rows. Received: the shape {shape}.")
+    if len(shape) == 1 and name in ("mlp", "linear"):
+        return _on_vectors(task, name)
     if name != "mlp" and not pictures:
         raise ValueError(
             f"The encoder {name!r} takes images (height, width, channels) of at least "
             f"{IMAGE_SIZES[0]} pixels a side. Received: rows of shape {shape}. Use 'mlp'."
         )
     train = task.rows(task.split["train"])[0]
-    if len(shape) == 1:
-        return Encoder(name, name, _standardised(train))
     low, high = 0.0, 255.0
     if not task.inputs.is_image:
         ranges = np.array([(chunk.min(), chunk.max()) for chunk in chunks(train)], "float64")
@@ -108,21 +113,31 @@ def make_encoder(encoder: str | keras.Model | None, task: Task) -> Encoder:
     return Encoder(name, name, build, 2e-3)
 
 
-def on_embeddings(task: Task) -> Encoder:
-    """What is trained on a pretrained model's vectors: one linear layer."""
-    build = _standardised(task.rows(task.split["train"])[0], hidden=())
-    return Encoder("linear", "linear", build, weight_decay=_EMBEDDING_DECAY)
-
-
-def _standardised(
-    train: Subset, hidden: tuple[int, ...] = HIDDEN
-) -> Callable[..., keras.Sequential]:
+def standardised(
+    train: ArrayLike, validation: ArrayLike
+) -> tuple[list[float], list[float], Linear | None]:
+    """The scale and the offset that standardise flat rows, and a linear model on the result."""
     scaler = StandardScaler()
     for chunk in chunks(train):
         scaler.partial_fit(chunk.astype("float64"))
     # Keras' `Normalization` puts a floor under the spread, which tiny units would fall below.
     scale, offset = (1 / scaler.scale_).tolist(), (-scaler.mean_ / scaler.scale_).tolist()
-    return functools.partial(mlp, train.shape[1:], hidden=hidden, scale=scale, offset=offset)
+    return scale, offset, on_vectors(train, validation, scale, offset)
+
+
+def _on_vectors(task: Task, name: str) -> Encoder:
+    train, validation = (task.rows(task.split[part])[0] for part in ("train", "validation"))
+    scale, offset, linear = standardised(train, validation)
+    is_linear = name == "linear"
+    hidden = () if is_linear else HIDDEN
+    return Encoder(
+        name,
+        name,
+        functools.partial(mlp, train.shape[1:], hidden=hidden, scale=scale, offset=offset),
+        weight_decay=_EMBEDDING_DECAY * is_linear,
+        linear=linear,
+        is_linear=is_linear,
+    )
 
 
 def check_shape(model: keras.Model, shape: tuple[int, ...]) -> None:

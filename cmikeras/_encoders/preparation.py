@@ -4,14 +4,16 @@ import dataclasses
 from collections.abc import Iterator
 
 import keras
+import numpy as np
 import pandas as pd
 
 from cmikeras._core.runs import run_key
 from cmikeras._core.types import ArrayLike
 from cmikeras._data.rows import check_inputs
 from cmikeras._data.task import Task
-from cmikeras._encoders.choice import Choice, Encoder, check_shape, make_encoder, on_embeddings
+from cmikeras._encoders.choice import Choice, Encoder, check_shape, make_encoder
 from cmikeras._encoders.embeddings import Frozen
+from cmikeras._encoders.linear import Linear
 from cmikeras._encoders.own_encoder import encoder_key, split_frozen
 from cmikeras._encoders.pretrained import Pretrained
 from cmikeras._encoders.table_net import TableNet
@@ -62,12 +64,7 @@ def prepare(choice: Choice, task: Task, *, progress: bool) -> tuple[Task, Encode
     profiles = {name: Profile.of(cells, feature) for name, cells, feature in columns}
     preparation = Preparation(ranges, preprocessor, profiles=profiles)
     if preprocessor and not isinstance(choice, keras.Model):
-        name = f"a dense network on {choice.name}" if isinstance(choice, Pretrained) else "mlp"
-        build = TableNet(preprocessor, task.inputs.x, train).build
-        key = run_key({"table": [[each.column.kind, each.width] for each in preprocessor.features]})
-        places = preprocessor.places()
-        categories = tuple(at.start for each, at in places if each.column.kind == "category")
-        return task, Encoder(name, key, build, categories=categories), preparation
+        return task, _on_table(choice, task, preprocessor), preparation
 
     if isinstance(choice, Pretrained):
         frozen, rest, name = _for_images(choice, task, ranges), None, choice.name
@@ -79,16 +76,41 @@ def prepare(choice: Choice, task: Task, *, progress: bool) -> tuple[Task, Encode
         return task, make_encoder(choice, task), preparation
     x = frozen.embed_array(task.inputs.x, progress=progress)
     task = task.with_inputs(x=x, digest=run_key({"x": [task.inputs.digest, frozen.key]}))
-    if isinstance(choice, Pretrained):
-        encoder = on_embeddings(task)
+    if rest is None and len(x.shape) == 2:
+        encoder = make_encoder("linear", task)
     else:
         encoder = make_encoder(
             rest or keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Identity()]), task
         )
+    if not isinstance(choice, Pretrained):
         note = "The frozen part of your encoder saw each row once, without dropout or augmentation."
         encoder = dataclasses.replace(encoder, notes=(*encoder.notes, note))
     encoder = dataclasses.replace(encoder, name=name)
     return task, encoder, dataclasses.replace(preparation, frozen=frozen)
+
+
+def _on_table(choice: Choice, task: Task, preprocessor: Preprocessor) -> Encoder:
+    # The bins follow the first target: its classes' marks, or the ranks of its numbers.
+    first = next(iter(task.targets.values()))
+    rows = task.split["train"]
+    if first.classes is None:
+        wanted = pd.Series(first.values[rows]).rank().fillna(len(rows) / 2).to_numpy()[:, None]
+    else:
+        wanted = first.values[rows, None] == np.arange(len(first.classes))
+    net = TableNet(preprocessor, task.inputs.x, rows, wanted)
+    parts = (task.rows(task.split[part])[0] for part in ("train", "validation"))
+    linear = Linear(net.blocks, net.linear, *parts) if net.can_solve(len(rows)) else None
+    is_linear = choice == "linear" or not net.has_cells
+    name = "linear" if is_linear else "mlp"
+    places = preprocessor.places()
+    return Encoder(
+        f"{name}, on {choice.name}" if isinstance(choice, Pretrained) else name,
+        run_key({name: [[each.column.kind, each.width] for each in preprocessor.features]}),
+        net.build,
+        categories=tuple(at.start for each, at in places if each.column.kind == "category"),
+        linear=linear,
+        is_linear=is_linear,
+    )
 
 
 def _preprocess(choice: Choice, task: Task, progress: bool) -> tuple[Task, Preprocessor]:
@@ -115,7 +137,7 @@ def _preprocess(choice: Choice, task: Task, progress: bool) -> tuple[Task, Prepr
                 uses=task.uses | dict.fromkeys(left, why),
                 notes=[*task.notes, f"Left out after all, as your encoder takes numbers: {left}."],
             )
-    elif choice not in (None, "mlp"):
+    elif choice not in (None, "mlp", "linear"):
         raise ValueError(f"The encoder {choice!r} takes images. Received: a table. Use 'mlp'.")
     preprocessor = Preprocessor.fit(
         task.inputs.x, columns, task.split["train"], text_model, flag_gaps=not own

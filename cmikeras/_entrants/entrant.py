@@ -17,7 +17,7 @@ class Fitted(Protocol):
     """What a fit leaves. It owns its weights, so no later fit changes it."""
 
     def outputs(self, x: ArrayLike) -> Outputs:
-        """The logits of every target, and of any nuisance that it can tell."""
+        """Every target's logits or number, and the logits of any nuisance that it can tell."""
 
 
 class Saveable(Fitted, Protocol):
@@ -47,7 +47,11 @@ class Entrant(abc.ABC):
     @property
     def lane(self) -> Hashable:
         """Entrants of one lane share something, and so never fit at the same time."""
-        return self.method
+        return self.method.training
+
+    def quickest(self, task: Task) -> "Entrant":
+        """Itself, or another that reaches the same aim sooner on this task."""
+        return self
 
     def applies(self, task: Task) -> bool:
         """Whether it is a default for this kind of task. If not, it is left out without a note."""

@@ -15,7 +15,13 @@ def choose_entrants(
     """The entrants by name, and notes on those that the labels rule out."""
     chosen, unfit = {}, dict[str, list[str]]()
     for name, method in METHODS.items():
-        entrant = pkgutil.resolve_name(method.entrant)(method, setup)
+        kind = method.for_numbers if task.is_numeric else method.entrant
+        if not kind and name in (wanted or ()):
+            takes = "classes" if task.is_numeric else "a `numeric` target"
+            raise ValueError(f"`methods` asks for {name!r}, which needs {takes}. Leave it out.")
+        if not kind:
+            continue
+        entrant = pkgutil.resolve_name(kind)(method, setup)
         if not (name in wanted if wanted else entrant.applies(task)):
             continue
         reason = entrant.obstacle(task)
@@ -26,7 +32,7 @@ def choose_entrants(
         if reason:
             unfit.setdefault(reason, []).append(method.title)
         else:
-            chosen[name] = entrant
+            chosen[name] = entrant.quickest(task)
     if not any(entrant.saves for entrant in chosen.values()):
         raise ValueError(
             f"`methods` must hold one whose model can be saved. Received: {list(chosen)}, which "

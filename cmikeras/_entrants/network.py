@@ -3,16 +3,16 @@
 import functools
 from collections.abc import Callable, Hashable
 
-import keras
 import numpy as np
 
 from cmikeras._core.types import Outputs
 from cmikeras._data.scoring import score
 from cmikeras._data.task import Task
+from cmikeras._entrants.checkpoint import Checkpoint, ticker
 from cmikeras._entrants.entrant import Entrant, too_few_to_balance
+from cmikeras._entrants.solved import Solved
 from cmikeras._entrants.training import train
 from cmikeras._serving.classifier import Classifier, apply
-from cmikeras.callbacks import WorstGroupCheckpoint
 from cmikeras.models import SubspaceModel
 
 _SUBSPACE = 5
@@ -34,6 +34,15 @@ class Network(Entrant):
     def _needs_groups(self) -> bool:
         """Whether it balances only the rows that have every label."""
         return self.method.balance not in (None, "joint")
+
+    def quickest(self, task: Task) -> Entrant:
+        needs_link = self.balances or self.method.penalty
+        if self.setup.solves and not (needs_link and too_few_to_balance(task)):
+            return self._solved(task)
+        return self
+
+    def _solved(self, task: Task) -> Entrant:
+        return Solved(self.method, self.setup)
 
     def applies(self, task: Task) -> bool:
         if task.nuisances:  # CMI covers the first, and the joint model the second.
@@ -69,9 +78,10 @@ class Network(Entrant):
         sizes = {name: task.groups.sizes[name] for name in names}
         usable = np.any([task.groups.labels[name] >= 0 for name in names], axis=0)
         x, labels = task.rows(rows[usable[rows]])
-        tick = keras.callbacks.LambdaCallback(
-            on_epoch_end=lambda *_: self.setup.tick(1 / recipe.checks)
-        )
+
+        def standing(model: SubspaceModel) -> float:
+            return float(score(task, "validation", [validate(model)]).standing()[0])
+
         latent = len(sizes) * max(_SUBSPACE, *sizes.values())
         return train(
             method,
@@ -83,20 +93,6 @@ class Network(Entrant):
             recipe=recipe,
             seed=seed,
             # The classes' accuracies alone would favour the checkpoint that leans most.
-            callbacks=[tick, _Checkpoint(task, validate)] if task.has_groups else [tick],
+            callbacks=[ticker(self.setup), *[Checkpoint(standing)] * task.has_groups],
             placement=self.setup.placement,
         )
-
-
-class _Checkpoint(WorstGroupCheckpoint):
-    """Ranks the epochs as the verdict ranks the methods."""
-
-    def __init__(self, task: Task, validate: Callable[[SubspaceModel], Outputs]) -> None:
-        super().__init__(None, {})
-        self._task, self._validate = task, validate
-
-    def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
-        """The task's labels have been checked."""
-
-    def _score(self, model: SubspaceModel) -> float:
-        return float(score(self._task, "validation", [self._validate(model)]).standing()[0])

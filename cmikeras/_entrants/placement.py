@@ -18,6 +18,7 @@ SMALL_NETWORK = 1_000_000  # Weights.
 class Placement:
     strategy: Any = dataclasses.field(default_factory=lambda: distribute.default_strategy())
     on_cpu: bool = False  # Its steps then loop inside XLA, and one core is all that a run can use.
+    is_small: bool = False  # Then several seeds can be served as one model.
 
     @property
     def replicas(self) -> int:
@@ -31,16 +32,15 @@ class Placement:
 
 def place(encoder: Encoder) -> Placement:
     """A scope that the caller has opened, and several workers, are always honoured."""
-    default = Placement()
-    if keras.config.backend() != "tensorflow":
+    distribute.default_strategy()  # Several workers must meet before any other operation.
+    with keras.device("cpu"):
+        network = encoder.build(2, seed=0)
+    default = Placement(is_small=network.count_params() <= SMALL_NETWORK)
+    if keras.config.backend() != "tensorflow" or not default.is_small:
         return default
     import tensorflow as tf
 
     several_workers = isinstance(default.strategy, tf.distribute.MultiWorkerMirroredStrategy)
     if tf.distribute.has_strategy() or several_workers:
         return default
-    with keras.device("cpu"):
-        network = encoder.build(2, seed=0)
-    if network.count_params() > SMALL_NETWORK:
-        return default
-    return Placement(tf.distribute.get_strategy(), on_cpu=takes_stacks(network))
+    return Placement(tf.distribute.get_strategy(), takes_stacks(network), is_small=True)

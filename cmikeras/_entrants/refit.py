@@ -4,8 +4,9 @@ import numpy as np
 
 from cmikeras._data.splits import hold_out, with_their_subjects
 from cmikeras._data.task import Task
-from cmikeras._entrants.entrant import too_few_to_balance
+from cmikeras._entrants.entrant import Entrant, too_few_to_balance
 from cmikeras._entrants.network import Network
+from cmikeras._entrants.solved import Solved
 from cmikeras._serving.classifier import Classifier
 from cmikeras.models import SubspaceModel
 
@@ -26,6 +27,9 @@ class Refit(Network):
         if any(len(np.unique(labels[name])) < task.groups.sizes[name] for name in task.targets):
             return "too few training rows have every label to refit every class"
         return None
+
+    def _solved(self, task: Task) -> Entrant:
+        return Solved(self.method, self.setup, only=refit_rows(task, 0))
 
     def fit(self, task: Task, seed: int) -> Classifier:
         held_out, x = refit_rows(task, seed), task.rows(task.measured("validation"))[0]

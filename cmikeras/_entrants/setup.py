@@ -25,6 +25,11 @@ class Setup:
     placement: Placement
     tick: Callable[[float], None] = lambda share: None
 
+    @property
+    def solves(self) -> bool:
+        """Whether the methods are convex here, and need no steps."""
+        return self.encoder.is_linear and self.encoder.linear is not None
+
 
 def make_setup(
     task: Task,

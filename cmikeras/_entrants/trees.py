@@ -3,14 +3,18 @@
 import dataclasses
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.utils.class_weight import compute_sample_weight
 
 from cmikeras._core.types import ArrayLike, Outputs
+from cmikeras._data.errors import worst_error
 from cmikeras._data.rows import whole
 from cmikeras._data.scoring import score
 from cmikeras._data.task import Task
 from cmikeras._entrants.entrant import Entrant, too_few_to_balance
+from cmikeras._entrants.regression import balancing
+from cmikeras.evaluation._errors import fences
 
 _LEAVES = (4, 31)  # The validation rows choose.
 _MAX_CELLS = 5_000_000  # Of the training rows. More are thinned, to bound time and memory.
@@ -19,13 +23,18 @@ _MAX_CATEGORY = 254  # scikit-learn takes no more. They are numbered from the co
 
 @dataclasses.dataclass(frozen=True)
 class Forest:
-    models: dict[str, HistGradientBoostingClassifier]
+    models: dict[str, BaseEstimator]
     categorical: np.ndarray
 
     def outputs(self, x: ArrayLike) -> Outputs:
         matrix = as_matrix(x, self.categorical)
-        chances = {name: model.predict_proba(matrix) for name, model in self.models.items()}
-        return {name: np.log(each.clip(1e-30)) for name, each in chances.items()}
+        return {name: _output(model, matrix) for name, model in self.models.items()}
+
+
+def _output(model: BaseEstimator, matrix: np.ndarray) -> np.ndarray:
+    if is_regressor(model):
+        return model.predict(matrix)[:, None]
+    return np.log(model.predict_proba(matrix).clip(1e-30))
 
 
 class Trees(Entrant):
@@ -49,10 +58,15 @@ class Trees(Entrant):
         categorical = np.isin(np.arange(task.inputs.x.shape[1]), self.setup.encoder.categories)
         x, labels = task.rows(rows)
         matrix = as_matrix(x, categorical)
+        kind = HistGradientBoostingClassifier
         weights = compute_sample_weight("balanced", task.groups.numbers[rows])
+        if task.is_numeric:
+            kind, weights = HistGradientBoostingRegressor, balancing(task, rows)
+            numbers = {name: target.values[rows] for name, target in task.targets.items()}
+            labels = {name: each.clip(*fences(each)) for name, each in numbers.items()}
 
-        def grow(name: str, leaves: int) -> HistGradientBoostingClassifier:
-            trees = HistGradientBoostingClassifier(
+        def grow(name: str, leaves: int) -> BaseEstimator:
+            trees = kind(
                 max_leaf_nodes=leaves,
                 categorical_features=categorical,
                 early_stopping=False,
@@ -62,6 +76,8 @@ class Trees(Entrant):
 
         def standing(forest: Forest) -> float:
             outputs = forest.outputs(task.rows(task.measured("validation"))[0])
+            if task.is_numeric:
+                return -worst_error(task, outputs)
             return score(task, "validation", [outputs]).standing()[0]
 
         forests = [

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import keras
@@ -69,6 +69,31 @@ class Classifier:
         }
         return cls(network.get_layer("encoder"), heads)
 
+    @classmethod
+    def averaged(cls, members: Sequence["Classifier"]) -> "Classifier":
+        """One network whose logits are the mean of theirs."""
+        first = members[0]
+        if len(members) == 1:
+            return first
+        inputs = keras.Input(first.trunk.input_shape[1:], dtype=first.trunk.inputs[0].dtype)
+        for index, member in enumerate(members, 1):
+            member.trunk.name = f"seed_{index}"
+        features = keras.layers.Concatenate()([member.trunk(inputs) for member in members])
+        heads = {}
+        for name in first.heads:
+            kernels, biases = zip(*(member.heads[name] for member in members), strict=True)
+            heads[name] = [np.vstack(kernels) / len(members), np.mean(biases, axis=0)]
+        return cls(keras.Model(inputs, features, name="encoder"), heads)
+
+    def behind(self, trunk: keras.Model) -> "Classifier":
+        """This linear model as heads on `trunk`, whose outputs are its inputs."""
+        width = self.trunk.input_shape[1]
+        at_zero = self.outputs(np.zeros((1, width), "float32"))
+        scaling, product = self.trunk.layers
+        kernel = np.float32(scaling.scale).reshape(-1, 1) * product.get_weights()[0]
+        heads = {name: [kernel @ top, at_zero[name][0]] for name, (top, _) in self.heads.items()}
+        return Classifier(trunk, heads)
+
     def refitted(self, x: ArrayLike, labels: Labels) -> "Classifier":
         """With heads fitted on the wide layer, where every group counts alike (DFR)."""
         features = apply(self.trunk, x)
@@ -98,16 +123,16 @@ class Classifier:
     def outputs(self, x: ArrayLike) -> Outputs:
         return head_logits(self.heads, apply(self.trunk, x))
 
-    def network(self, labels: Iterable[str]) -> keras.Model:
-        """A Functional model of stock layers, which returns the logits of these labels."""
+    def network(self, decide: Callable[[Outputs], Outputs] = dict) -> keras.Model:
+        """A Functional model of stock layers, which returns `decide` of the heads' logits."""
         inputs = keras.Input(self.trunk.input_shape[1:], dtype=self.trunk.inputs[0].dtype)
         features, outputs = self.trunk(inputs), {}
-        for index, name in enumerate(labels, 1):
+        for index, name in enumerate(self.heads, 1):
             title = layer_name("head", index, name)
             head = keras.layers.Dense(len(self.heads[name][1]), dtype="float32", name=title)
             outputs[name] = head(features)
             head.set_weights(self.heads[name])
-        return keras.Model(inputs, outputs, name="inference")
+        return keras.Model(inputs, decide(outputs), name="inference")
 
     def save(self, path: Path) -> None:
-        self.network(self.heads).save(path)
+        self.network().save(path)

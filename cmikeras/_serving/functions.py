@@ -41,6 +41,8 @@ def predict(
 ) -> pd.DataFrame:
     """Return each row's class of each target, in the labels' own type, and its probability.
 
+    A numeric target comes as the number alone, in its own units.
+
     Args:
         model: The model.keras that `compare` wrote, its folder, or what `load` returned.
         data: Of the kind that the model was trained on: an array, a table or its file, or an
@@ -104,6 +106,9 @@ def monitor(
         - "drift" maps each column to its `drift` from 0 to 1, whether it has `drifted` beyond
           chance, and its shares of `gaps` and `unknown` categories beside those of training.
 
+        For numeric targets the table is that drift. `attrs["error"]` then gives each target's test
+        error under each mix, and `attrs["true_error"]` its error on the labelled rows.
+
     Raises:
         ValueError: If the rows are too few, or the model holds no calibration.
 
@@ -126,8 +131,8 @@ def export(
     column of a table; or `images`, as uint8 pixels of any one size; or else `x`. Numbers and
     booleans are float32, with NaN for a gap. Categories, texts and ISO dates are strings, empty for
     a gap. It returns `<target>`, the classes, and `<target>_probabilities`, with a column for each
-    class. The signature spells a column's other characters than letters and digits as `_`, and
-    adds one to a Python keyword.
+    class; for a numeric target, the number alone. The signature spells a column's other characters
+    than letters and digits as `_`, and adds one to a Python keyword.
 
     Args:
         model: The model.keras that `compare` wrote, its folder, or what `load` returned.

@@ -28,7 +28,7 @@ class Model:
 
     @property
     def classes(self) -> dict[str, list[ClassValue]]:
-        """Each target's classes, in the order of their probabilities."""
+        """Each target's classes, in the order of their probabilities. Empty for a number."""
         return {name: list(each) for name, each in self._served.card.classes.items()}
 
     def __repr__(self) -> str:
@@ -50,7 +50,7 @@ class Model:
         path = free_path(out, overwrite)
         table = predict_rows(self._served, data, probabilities, mix, encoding)
         if path:
-            write_csv(table, path)
+            write_csv(table, path, rounded=not self._served.card.is_numeric)
         return table
 
     def monitor(
@@ -66,6 +66,8 @@ class Model:
         table_path, chart_path = free_path(out, overwrite), free_path(chart, overwrite)
         if chart_path:
             check_choice("chart.suffix", chart_path.suffix.lower(), [".png", ".svg", ".pdf"])
+        if chart_path and self._served.card.is_numeric:
+            raise ValueError("`chart` draws the mix of groups, which a model of numbers lacks.")
         table = monitor_rows(self._served, data, encoding)
         if table_path:
             write_csv(table.reset_index(allow_duplicates=True), table_path)

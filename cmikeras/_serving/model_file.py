@@ -45,7 +45,13 @@ class Card:
     calibrated_for: str | None = None  # The mix of groups: "even" or "training".
     pixel_max: float | None = None
     features: list[Config] = dataclasses.field(default_factory=list)  # Each a `Column`.
+    # For each numeric target, its test errors by mix. Its `classes` are empty.
+    errors: dict[str, dict[str, list[float]]] = dataclasses.field(default_factory=dict)
     preparation: Preparation = dataclasses.field(default_factory=Preparation)
+
+    @property
+    def is_numeric(self) -> bool:
+        return not any(self.classes.values())
 
     @property
     def typed_columns(self) -> list[Column]:
@@ -56,7 +62,13 @@ class Card:
 
 
 def write_model(
-    network: keras.Model, path: Path, task: Task, method: str, even: bool, preparation: Preparation
+    network: keras.Model,
+    path: Path,
+    task: Task,
+    method: str,
+    even: bool,
+    preparation: Preparation,
+    measured: Config,
 ) -> None:
     """Save the network with what comes before it, and its card. `even` is its mix of groups."""
     shape: tuple = preparation.frozen.shape if preparation.frozen else task.inputs.x.shape[1:]
@@ -71,6 +83,7 @@ def write_model(
         "even" if even else "training",
         task.inputs.pixel_max,
         [dataclasses.asdict(column) for column in task.inputs.features],
+        measured,
     )
     frozen = preparation.frozen
     if frozen:

@@ -6,9 +6,22 @@ _LISTED = 15
 
 
 def mix_text(table: pd.DataFrame) -> str:
+    if "error" in table.attrs:
+        return "\n".join([*_errors(table.attrs), "", *_drift(table.attrs["drift"])])
     shown = table.to_string(float_format="{:.3f}".format, na_rep="unknown", sparsify=False)
     lines = [f"The groups among {table.attrs['rows']:,} rows, with 95% intervals:", shown, ""]
     return "\n".join([*lines, *_accuracy(table.attrs), "", *_drift(table.attrs["drift"])])
+
+
+def _errors(found: dict) -> list[str]:
+    lines = [f"Root mean squared errors, with 95% intervals. There are {found['rows']:,} new rows."]
+    for name, by_mix in found["error"].items():
+        figures = {f"Test rows, {mix.replace('_', ' ')}": each for mix, each in by_mix.items()}
+        if name in found["true_error"]:
+            figures["True, on the labelled new rows"] = found["true_error"][name]
+        for what, (value, low, high) in figures.items():
+            lines.append(f"{name}: {what + ':':32}{value:.4g} ({low:.4g} to {high:.4g})")
+    return lines
 
 
 def _accuracy(found: dict) -> list[str]:

@@ -10,12 +10,14 @@ from cmikeras._core.calibration import Logits
 from cmikeras._core.groups import group_labels, select
 from cmikeras._core.types import ArrayLike, Config, FilePath
 from cmikeras._data.labels import known_classes
+from cmikeras._data.measures import read_numbers
 from cmikeras._data.scoring import guesses
 from cmikeras._serving import mixes
 from cmikeras._serving.model_file import Card
 from cmikeras._serving.new_rows import NewRows, read_new_rows
 from cmikeras._serving.reference import Reference
 from cmikeras._serving.served import Served
+from cmikeras.evaluation._errors import Mixes
 from cmikeras.evaluation._intervals import widen, wilson
 from cmikeras.evaluation._mix_check import groups_differ, margins, votes
 from cmikeras.evaluation._scorer import hits
@@ -24,6 +26,8 @@ _EVENING = 0.1  # Of the prior that the votes are cast under, so that no group's
 
 
 def monitor_rows(served: Served, data: ArrayLike | FilePath, encoding: str | None) -> pd.DataFrame:
+    if served.card.is_numeric:
+        return _monitor_numbers(served, data)
     card, reference = served.card, served.reference
     rows = read_new_rows(data, card, encoding)
     x = rows.prepared(card)
@@ -47,6 +51,34 @@ def monitor_rows(served: Served, data: ArrayLike | FilePath, encoding: str | Non
         "estimate": mixes.under(reference, logits, mix.shares),
     }
     table.attrs |= _true_accuracy(rows, card, outputs) | {"drift": _drift(rows, card)}
+    return table
+
+
+def _monitor_numbers(served: Served, data: ArrayLike | FilePath) -> pd.DataFrame:
+    """Numbers form no groups, so the table is the drift of each column."""
+    rows = read_new_rows(data, served.card)
+    outputs = served.own_logits(rows.prepared(served.card))
+    drift, true_errors = _drift(rows, served.card), {}
+    for name in served.card.classes:
+        if rows.table is None or not rows.table.find(name):
+            continue
+        truth = read_numbers(rows.table, rows.table.require(name, "The model"))
+        known = ~np.isnan(truth)
+        if known.sum() > 1:
+            errors = outputs[name][known, 0] - truth[known]
+            true_errors[name] = (
+                Mixes(truth[known], {}).score(truth[known], {}, errors).at("as_trained")
+            )
+    table = pd.DataFrame.from_dict(drift, orient="index").rename_axis("column")
+    table.attrs = {
+        "rows": len(rows.origin),
+        "drift": drift,
+        "error": {
+            name: {mix: tuple(each) for mix, each in by_mix.items()}
+            for name, by_mix in served.card.errors.items()
+        },
+        "true_error": {name: tuple(each) for name, each in true_errors.items()},
+    }
     return table
 
 
@@ -116,7 +148,10 @@ def mix_table(
     }
     labels, accuracy = select(group_labels(reference.sizes), test.group), {}
     for name, found in guessed.items() if mix.explained else ():
-        right = hits(labels, [guesses({target: found[target] for target in targets})])
+        classes = guesses({target: found[target] for target in targets})
+        if name == "even" and test.guesses is not None:
+            classes = dict(zip(targets, test.guesses.T, strict=True))
+        right = hits(labels, [classes])
         scores = mixes.by_group(test, len(shares), right)
         value, lowest, highest = scores.in_mix(shares)
         if math.isnan(value):  # A group that matters here had no test rows.

@@ -20,6 +20,8 @@ def predict_rows(
 ) -> pd.DataFrame:
     check_choice("mix", mix, mixes.MIXES)
     card = served.card
+    if probabilities and card.is_numeric:
+        raise ValueError("`probabilities` needs a model of classes. Received: one of numbers.")
     reference = None if mix == "even" else served.reference
     rows = read_new_rows(data, card, encoding)
     x = rows.prepared(card)
@@ -35,6 +37,9 @@ def predict_rows(
         logits = mixes.under(reference, logits, prior)
     columns = [(rows.origin.name, rows.origin.array)]
     for name, classes in card.classes.items():
+        if card.is_numeric:
+            columns.append((name, logits[name][:, 0].astype(float)))
+            continue
         chances = softmax(logits[name].astype(float), axis=1)
         columns.append((name, pd.Index(classes).take(chances.argmax(axis=1)).array))
         columns.append((f"{name}_probability", chances.max(axis=1)))
@@ -55,6 +60,11 @@ def free_path(out: FilePath | None, overwrite: bool) -> Path | None:
     return path
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def has_classes(predictions: pd.DataFrame) -> bool:
+    """Probabilities are rounded when they are written, and predicted numbers are not."""
+    return f"{predictions.columns[1]}_probability" in predictions
+
+
+def write_csv(table: pd.DataFrame, path: Path, *, rounded: bool = True) -> None:
     with atomic_path(path) as temporary:
-        temporary.write_text(csv_text(table), encoding="utf-8-sig")
+        temporary.write_text(csv_text(table, rounded=rounded), encoding="utf-8-sig")

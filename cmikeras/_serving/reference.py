@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cmikeras._core.calibration import Calibration, Logits, calibrate
-from cmikeras._core.groups import select
+from cmikeras._core.groups import Sizes, select
 from cmikeras._core.types import Config, Outputs
-from cmikeras._data.scoring import training_mix
+from cmikeras._data.scoring import guesses, training_mix
 from cmikeras._data.splits import MEASURED_PARTS, at_most
 from cmikeras._data.task import Task
 from cmikeras._serving.classifier import Heads
 
-FORMAT = 1
+FORMAT = 2
 _MEMBER = "calibration.npz"
 _MAX_CELLS, _ROWS_A_GROUP = 1_000_000, (20, 5000)  # Rows times groups bound the time of a fit.
 
@@ -28,6 +28,8 @@ class Rows(NamedTuple):
     logits: Logits
     group: np.ndarray
     subjects: np.ndarray  # Empty if there are none.
+    # `(rows, targets)`: the model's own decisions. In the first format they follow from `logits`.
+    guesses: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,17 +47,19 @@ class Reference:
         return {name: len(bias) for name, (_, bias) in self.heads.items()}
 
     @classmethod
-    def of(cls, heads: Heads, task: Task, outputs: dict[str, Outputs]) -> "Reference":
-        """For a task with groups. `outputs` are those of `heads`, for each part's measured rows."""
+    def of(
+        cls, heads: Heads, task: Task, outputs: dict[str, Outputs], decided: dict[str, Outputs]
+    ) -> "Reference":
+        """For a task with groups. Both the heads' and the model's outputs are by measured part."""
         sizes = task.groups.sizes
-        most = np.clip(_MAX_CELLS // math.prod(sizes.values()) ** 2, *_ROWS_A_GROUP)
 
         def some(part: str) -> Rows:
             rows = task.measured(part)
             group = task.groups.numbers[rows]
-            kept = at_most(int(most), group)
+            kept = enough_rows(group, sizes)
             subjects = rows[:0] if task.subjects is None else task.subjects[rows[kept]]
-            return Rows(select(outputs[part], kept), group[kept], subjects)
+            guessed = np.column_stack([*guesses(select(decided[part], kept)).values()])
+            return Rows(select(outputs[part], kept), group[kept], subjects, guessed)
 
         validation, test = map(some, MEASURED_PARTS)
         calibration = calibrate(validation.logits, validation.group, sizes)
@@ -66,7 +70,9 @@ class Reference:
         arrays: Config = {}
         for part, rows in zip(MEASURED_PARTS, (self.validation, self.test), strict=True):
             joined = np.hstack(list(rows.logits.values())).astype("float32")
-            arrays |= {f"{part}_{key}": each for key, each in rows._asdict().items()}
+            arrays |= {
+                f"{part}_{key}": each for key, each in rows._asdict().items() if each is not None
+            }
             arrays[f"{part}_logits"] = joined
         with zipfile.ZipFile(path, "a") as archive, archive.open(_MEMBER, "w") as member:
             np.savez(
@@ -113,7 +119,18 @@ class Reference:
             Calibration(found["matrix"], found["biases"]),
             found["training_mix"],
             *(
-                Rows(by_name(f"{part}_logits"), found[f"{part}_group"], found[f"{part}_subjects"])
+                Rows(
+                    by_name(f"{part}_logits"),
+                    found[f"{part}_group"],
+                    found[f"{part}_subjects"],
+                    found.get(f"{part}_guesses"),
+                )
                 for part in MEASURED_PARTS
             ),
         )
+
+
+def enough_rows(group: np.ndarray, sizes: Sizes) -> np.ndarray:
+    """Those that a calibration is fitted on."""
+    most = np.clip(_MAX_CELLS // math.prod(sizes.values()) ** 2, *_ROWS_A_GROUP)
+    return at_most(int(most), group)

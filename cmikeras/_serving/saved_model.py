@@ -63,6 +63,9 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
         logits = served.in_graph(frozen.model(x, training=False) if frozen else x, prior)
         outputs = {}
         for name, classes in card.classes.items():
+            if card.is_numeric:
+                outputs[name] = logits[name][:, 0]
+                continue
             values = tf.constant(classes, {int: "int64", float: "float64"}.get(type(classes[0])))
             outputs[name] = tf.gather(values, tf.argmax(logits[name], axis=1))
             outputs[f"{name}_probabilities"] = tf.nn.softmax(logits[name])

@@ -35,6 +35,10 @@ class Served:
 
     @property
     def reference(self) -> Reference:
+        if self.card.is_numeric:
+            raise ValueError(
+                "`mix` must be left at its default for a model of numbers, which form no groups."
+            )
         if isinstance(self.stored, ValueError):
             raise ValueError(*self.stored.args)
         return self.stored

@@ -1,4 +1,5 @@
 from ._audit import audit as audit
+from ._error_report import ErrorReport as ErrorReport
 from ._probes import probe_table as probe_table
 from ._scores import disentanglement_scores as disentanglement_scores
 from ._shift import ShiftReport as ShiftReport

@@ -15,6 +15,13 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    @classmethod
+    def unknown(cls) -> "Estimate":
+        return cls(np.nan, np.nan, np.nan)
+
+    def as_columns(self, name: str) -> dict[str, float]:
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
 
 def wilson(share: np.ndarray, rows: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
     """Wilson's bounds, each wrong with chance `tail`. SciPy's take whole counts only."""

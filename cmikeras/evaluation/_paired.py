@@ -8,7 +8,7 @@ from cmikeras.evaluation._scorer import PRIOR_SQUARES, GroupScores
 _DRAWS = 4000
 
 
-def is_ahead(first: GroupScores, second: GroupScores) -> bool:
+def is_ahead(first: GroupScores, second: GroupScores, tail: float | None = None) -> bool:
     """Whether the interval of the difference between their worst known groups lies above zero.
 
     The worst group can differ between methods and between samples, so the difference has no
@@ -30,7 +30,7 @@ def is_ahead(first: GroupScores, second: GroupScores) -> bool:
         if len(seeds) > 1:
             variances.append(stats.sem(seeds) ** 2)
             doubt += variances[-1] ** 2 / (len(seeds) - 1)
-    margin = stats.t.isf(first.tail, sum(variances) ** 2 / doubt) * np.sqrt(sum(variances))
+    margin = stats.t.isf(tail or first.tail, sum(variances) ** 2 / doubt) * np.sqrt(sum(variances))
     return bool(ours.mean() - theirs.mean() > margin)
 
 

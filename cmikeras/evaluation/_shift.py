@@ -1,19 +1,28 @@
 """Accuracy for each label combination, and at any correlation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cmikeras._core.attributes import Labels, check_attributes, check_labels
+from cmikeras._core.attributes import Labels, check_attributes
 from cmikeras._core.checks import check_choice, check_number
 from cmikeras._core.groups import group_labels, group_numbers, is_complete
 from cmikeras._core.joint import MAX_GROUPS, joint
 from cmikeras._core.roles import Names, as_names, assign_roles
 from cmikeras._core.types import ArrayLike
+from cmikeras.evaluation._error_report import error_report
 from cmikeras.evaluation._intervals import wilson
 from cmikeras.evaluation._scorer import GroupScores, hits
+from cmikeras.evaluation._user_labels import (
+    as_classes,
+    as_columns,
+    as_ranges,
+    is_amount,
+    with_guesses,
+)
 
 _MAX_CONFUSION_GROUPS = 2048
 _COLUMNS = ("count", "errors", "accuracy", "low", "high")
@@ -30,9 +39,15 @@ class ShiftReport:
     """
 
     def __init__(
-        self, labels: Labels, guesses: Labels, sizes: list[int], confidence: float
+        self,
+        labels: Labels,
+        guesses: Labels,
+        sizes: list[int],
+        confidence: float,
+        classes: Mapping[str, Sequence] | None = None,
     ) -> None:
         self._sizes = dict(zip(labels, sizes, strict=True))
+        self._classes = classes or {name: range(size) for name, size in self._sizes.items()}
         self._targets = {name: self._sizes[name] for name in guesses}
         group = group_numbers(labels, self._sizes)
         self._scores = scores = GroupScores(
@@ -44,9 +59,7 @@ class ShiftReport:
         share = scores.accuracy[0]
         errors = np.rint(np.nan_to_num(1 - share) * scores.count).astype(int)
         columns = (scores.count, errors, share, *wilson(share, scores.count, scores.tail))
-        self.groups = pd.DataFrame(group_labels(self._sizes)).assign(
-            **dict(zip(_COLUMNS, columns, strict=True))
-        )
+        self.groups = self._named(self._sizes).assign(**dict(zip(_COLUMNS, columns, strict=True)))
         for name, means in zip(guesses, scores.means(scores.right[0]), strict=True):
             self.groups[f"{name}_accuracy"] = means
 
@@ -91,8 +104,7 @@ class ShiftReport:
                 f"Received: {size}. Make the report for fewer attributes."
             )
         index, columns = (
-            pd.MultiIndex.from_frame(pd.DataFrame(group_labels(sizes)))
-            for sizes in (self._sizes, self._targets)
+            pd.MultiIndex.from_frame(self._named(sizes)) for sizes in (self._sizes, self._targets)
         )
         counts = np.zeros((size, len(columns)), int)
         np.add.at(counts, (self._scores.group, self._guessed), 1)
@@ -106,6 +118,11 @@ class ShiftReport:
             f"Worst group, every target right: {self.worst_group_accuracy:.3f} "
             f"({low:.3f} to {high:.3f}). Rows that lack a label: {self.unlabelled}."
         )
+
+    def _named(self, sizes: Mapping[str, int]) -> pd.DataFrame:
+        """Each group's labels, as the user has them."""
+        codes = group_labels(sizes)
+        return pd.DataFrame({name: pd.Index(self._classes[name])[codes[name]] for name in sizes})
 
     def _weights(self, correlation: float) -> np.ndarray:
         weights = joint(list(self._sizes.values()), correlation).ravel()
@@ -125,20 +142,30 @@ def shift_report(
     *,
     target: Names = None,
     nuisance: Names = None,
-    attributes: Mapping[str, int] | None = None,
+    attributes: Mapping[str, int | str] | None = None,
+    numeric: bool | None = None,
     confidence: float = 0.95,
-) -> ShiftReport:
+) -> Any:
     """Break accuracy down by label combination, so that it can be read at any correlation.
 
     Args:
-        labels: A dict from attribute name to classes, with -1 for missing.
+        labels: A dict, or a DataFrame, of words, codes or amounts. The groups are the values that
+            occur, and a nuisance with fractions is cut into four ranges. None and NaN are missing,
+            and so is -1 among codes.
         predictions: A dict for some or all of those names, or one array for the one `target`. Each
             holds classes `(rows,)`, logits `(rows, classes)`, or one float a row for two classes:
-            a probability if all lie in [0, 1], or else a logit.
+            a probability if all lie in [0, 1], or else a logit. Scores follow the sorted classes.
         target: The attributes to score; by default all that are predicted.
         nuisance: The others that form the groups; by default all other labels.
         attributes: The class counts, where the logits or the labels do not show them.
+        numeric: Whether the targets are numbers. By default they are if they hold fractions.
         confidence: The level of the intervals.
+
+    Returns:
+        A `ShiftReport`, or for numeric targets an `ErrorReport`.
+
+    Raises:
+        ValueError: If the predictions do not fit the labels.
 
     >>> labels = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}
     >>> report = shift_report(labels, {"a": [0, 0, 1, 1], "b": [0, 0, 1, 1]})
@@ -149,33 +176,33 @@ def shift_report(
     """
     confidence = check_number("confidence", confidence, low=0.01, high=0.9999)
     given = {} if attributes is None else check_attributes(attributes)
-    truth = check_labels(labels, given or None)
+    columns = as_columns(labels, given)
     if not isinstance(predictions, Mapping):
-        if len(names := as_names("target", target) or list(truth)) != 1:
+        if len(names := as_names("target", target) or list(columns)) != 1:
             raise TypeError(
                 "`predictions` must be a dict from attribute name to an array, unless `target` "
                 f"names the one that it is for. Received: {type(predictions).__name__}."
             )
         predictions = {names[0]: predictions}
-    targets, nuisances = assign_roles(truth, predictions, target, nuisance)
+    targets, nuisances = assign_roles(columns, predictions, target, nuisance)
     if absent := [name for name in targets if name not in predictions]:
         raise ValueError(f"`predictions` must cover the targets. Add the absent {absent}.")
-    sizes, guesses = {}, {}
-    for name, column in truth.items():
-        if name not in targets + nuisances:
-            continue
-        if column.dtype.kind == "f":
-            raise ValueError(f"'{name}' is continuous, so it forms no groups. Leave it out.")
-        sizes[name] = int(given.get(name) or column.max(initial=1) + 1)
+    columns = {name: each for name, each in columns.items() if name in targets + nuisances}
+    amounts = {name for name, each in columns.items() if is_amount(each, given.get(name))}
+    if numeric or (numeric is None and amounts & set(targets)):
+        outputs = {name: predictions[name] for name in targets}
+        return error_report(columns, outputs, amounts, confidence)
+
+    truth, guesses, classes = {}, {}, {}
+    for name, column in columns.items():
         if name in targets:
-            guesses[name], shown = _classes(name, np.asarray(predictions[name]), sizes[name])
-            sizes[name] = sizes[name] if given else shown
-    truth = check_labels({name: truth[name] for name in sizes}, sizes)
-    guesses = check_labels(
-        guesses, {name: sizes[name] for name in guesses}, rows=len(column), argument="predictions"
-    )
-    if any((guess < 0).any() for guess in guesses.values()):
-        raise ValueError("`predictions` must be classes from 0 up, or logits. Received: -1.")
+            found = with_guesses(name, column, np.asarray(predictions[name]), given.get(name))
+            truth[name], guesses[name], classes[name] = found
+        elif name in amounts:
+            truth[name], classes[name] = as_ranges(name, column)
+        else:
+            truth[name], classes[name] = as_classes(name, column, given.get(name))
+    sizes = {name: len(each) for name, each in classes.items()}
     if clash := set(sizes) & {*_COLUMNS, *(f"{name}_accuracy" for name in targets)}:
         raise ValueError(f"Rename the attributes {sorted(clash)}: the report has such columns.")
     if math.prod(sizes.values()) > MAX_GROUPS:
@@ -185,16 +212,4 @@ def shift_report(
         )
     if not is_complete(truth).any():
         raise ValueError("`labels` must hold rows that have every label. Received: none.")
-    return ShiftReport(truth, guesses, list(sizes.values()), confidence)
-
-
-def _classes(name: str, output: np.ndarray, size: int) -> tuple[np.ndarray, int]:
-    """The guessed classes, and the class count that they show beside the labels' `size`."""
-    if output.dtype.kind in "OSU" or not np.isfinite(output).all():
-        raise ValueError(f"`predictions['{name}']` must be finite numbers. Received: NaN or text.")
-    if output.ndim == 2 and output.shape[1] > 1:
-        return output.argmax(axis=1), output.shape[1]
-    numbered = ((output >= 0) & (output == np.round(output))).all()
-    if size == 2 and output.dtype.kind not in "biu" and not numbered:
-        return output > (0.5 if output.min() >= 0 and output.max() <= 1 else 0), 2
-    return output, max(size, int(output.max(initial=0)) + 1)
+    return ShiftReport(truth, guesses, list(sizes.values()), confidence, classes)

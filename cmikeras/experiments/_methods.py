@@ -13,6 +13,7 @@ from cmikeras._compare.contest import fit_all
 from cmikeras._compare.digits import NOISE, digit_task
 from cmikeras._compare.verdict import reach_verdict
 from cmikeras._core.groups import select
+from cmikeras._core.methods import BALANCED
 from cmikeras._data.loading import load_task
 from cmikeras._data.splits import PARTS
 from cmikeras._data.task import Task
@@ -72,6 +73,7 @@ def measure(setting: Setting, seeds: int, directory: Path) -> pd.DataFrame:
         setting.task, encoder, setting.steps, setting.batch_size, setting.learning_rate
     )
     entrants, _ = choose_entrants(setting.task, setup, setting.methods)
+    entrants.pop(BALANCED, None)  # It is a way to decide, and these runs are scored as trained.
     runs = fit_all(setting.task, entrants, range(seeds), directory, progress=True)
     verdict = reach_verdict(setting.task, runs)
     curves = verdict.curves.rename(columns={"correlation": "test_correlation"})

@@ -1,17 +1,21 @@
 """The rule, the wording and the report, on made-up guesses whose accuracy is known."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from cmikeras._compare.choosing import choose, standings
 from cmikeras._compare.report import write_outputs
 from cmikeras._compare.runs import Run
 from cmikeras._compare.verdict import reach_verdict
 from cmikeras._compare.wording import recommendation
 from cmikeras._data.loading import load_task
+from cmikeras._encoders.choice import Encoder
 from cmikeras._entrants.recipe import Recipe
+from cmikeras._entrants.setup import Setup
 from cmikeras.evaluation import shift_report
 
 
@@ -44,7 +48,13 @@ def runs(task, method, validation, test=None, model="run.keras", seeds=3):
 
 
 def write(folder, verdict):
-    write_outputs(folder, verdict, verdict.task.notes, "mlp", Recipe(10, 100), Path.touch)
+    write_outputs(
+        folder,
+        verdict,
+        verdict.task.notes,
+        Setup(Encoder("mlp", "", None), Recipe(10, 100), None),
+        Path.touch,
+    )
     return (folder / "report.html").read_text(encoding="utf-8")
 
 
@@ -83,17 +93,18 @@ def test_as_trained_is_the_training_mix_however_uneven_the_classes_are():
 def test_validation_decides_and_test_does_not(task):
     good_on_test = runs(task, "base", (0.99, 0.4), test=(0.99, 0.99))
     verdict = reach_verdict(task, good_on_test + runs(task, "logits", (0.8, 0.8), test=(0.6, 0.6)))
-    assert verdict.table.verdict.tolist() == ["", "recommended"]
-    for words in ("Use Logit", "clearly ahead", "points below", "less accurate than Base"):
+    assert verdict.table.verdict.tolist() == ["", "saved"]
+    for words in ("saved model is Logit", "do not confirm", "points below", "less accurate than"):
         assert words in recommendation(verdict)
+    assert "Use " not in recommendation(verdict)
 
 
 def test_a_tie_with_base_has_no_winner(task):
     tied = runs(task, "base", (0.9, 0.79)) + runs(task, "cmi", (0.9, 0.8))
     verdict = reach_verdict(task, tied + runs(task, "mi", (0.5, 0.9)))
-    assert verdict.table.verdict.tolist() == ["tied", "recommended", ""]
+    assert verdict.table.verdict.tolist() == ["tied", "saved", ""]
     words = recommendation(verdict)
-    assert words.startswith("There is no clear winner. The saved model is CMI, because")
+    assert "There is no clear winner. The saved model is CMI." in words
     assert "tie with Base" in words
     assert "do not show that you need a robust method" in words
 
@@ -125,7 +136,7 @@ def test_without_complete_rows_no_winner_is_named(draw_table, tmp_path, choose_m
     frame.loc[::2, "colour"], frame.loc[1::2, "ripe"] = None, None
     task = load_task(frame, attributes=["colour", "ripe"])
     methods, notes = choose_methods(task, None)
-    assert methods == ["base", "mi", "cmi", "cmi+joint"]
+    assert methods == ["base", "balanced", "mi", "cmi", "cmi+joint"]
     assert notes[0].startswith("Not run: Group weights")
     with pytest.raises(ValueError, match="training rows with every label"):
         choose_methods(task, ["logits"])
@@ -150,3 +161,36 @@ def test_names_stay_text_with_any_number_of_classes(draw_table, tmp_path):
     assert "{{ b }}" in page
     assert not any(text in page for text in ("<script", "<i>", "http:", "https:"))
     assert pd.read_csv(tmp_path / "groups.csv").group.str.startswith("'=SUM(1)").all()
+
+
+def test_a_gain_is_split_into_class_balance_and_the_nuisance():
+    task = from_counts([4500, 500, 500, 4500], [4000] * 4)
+    chances = {"base": (0.95, 0.4), "balanced": (0.9, 0.6), "joint": (0.8, 0.8)}
+    entrants = [run for name, each in chances.items() for run in runs(task, name, each, seeds=1)]
+    verdict = reach_verdict(task, entrants)
+    words = recommendation(verdict)
+    gains = re.search(r"the classes gives (\S+) of them, and handling the nuisance (\S+)\.", words)
+    assert [float(each) for each in gains.groups()] == pytest.approx([20, 20], abs=2)
+    assert verdict.leaning.leans and "Use Joint." in words
+    assert (
+        words.index("lean on “z”? Yes") < words.index("Which method") < words.index("What should")
+    )
+    rates = verdict.groups.query("method == 'base'").filter(like="false_").to_numpy()
+    expected = [[0.05, np.nan], [0.6, np.nan], [np.nan, 0.6], [np.nan, 0.05]]
+    np.testing.assert_allclose(rates, expected, atol=0.03)
+
+
+def test_trees_that_are_clearly_ahead_are_named_and_never_saved(task):
+    entrants = runs(task, "joint", (0.7, 0.7)) + runs(task, "trees", (0.9, 0.9), model=None)
+    verdict = reach_verdict(task, entrants)
+    assert verdict.chosen.method == "joint"
+    assert "Boosted trees, is clearly ahead of it" in recommendation(verdict)
+
+
+@pytest.mark.parametrize(("rows", "chosen"), [(12, "joint"), (3000, "dro")])
+def test_a_lead_that_could_be_luck_does_not_displace_the_usual_method(rows, chosen):
+    task = from_counts([450, 50, 50, 450], [500, rows, rows, 500])
+    entrants = runs(task, "joint", (0.95, 0.7), seeds=1) + runs(task, "dro", (0.95, 0.8), seeds=1)
+    found = standings(task, entrants)
+    assert found.merits["dro"] >= found.merits["joint"]
+    assert choose(task, found) == chosen

@@ -4,7 +4,7 @@ import pytest
 from cmikeras._data.loading import load_task
 from cmikeras._data.scoring import score
 from cmikeras._encoders.choice import make_encoder
-from cmikeras._entrants import network
+from cmikeras._entrants.checkpoint import Checkpoint
 from cmikeras._entrants.entry import choose_entrants
 from cmikeras._entrants.setup import make_setup
 from cmikeras._serving.classifier import Classifier
@@ -37,7 +37,7 @@ def test_no_checkpoint_predates_the_penalty_even_in_a_short_run(task, monkeypatc
         seen.append((checkpoint, model.warmed_up))
         return -len(seen)
 
-    monkeypatch.setattr(network._Checkpoint, "_score", earlier_is_better)
+    monkeypatch.setattr(Checkpoint, "_score", earlier_is_better)
     fit(task, "cmi", 20)
     warm = [warmed_up for _, warmed_up in seen]
     assert warm == [False] * 3 + [True] * 7

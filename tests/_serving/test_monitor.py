@@ -210,12 +210,12 @@ def test_the_command_prints_writes_and_draws(models, opposed, tmp_path, capsys):
 
 def test_the_entrants_follow_the_labels(draw_table, choose_methods):
     frame = draw_table(6000).assign(split=np.arange(6000) % 3)
-    every = ["base", "cmi", "weights", "dro", "dfr", "joint", "cmi+joint", "trees"]
+    every = ["base", "balanced", "cmi", "weights", "dro", "dfr", "joint", "cmi+joint", "trees"]
     assert choose_methods(load_task(frame, **ROLES), None) == (every, [])
     frame.loc[(frame.split == 0) & (frame.index >= 300), "colour"] = None
     task = load_task(frame, **ROLES)
     methods, notes = choose_methods(task, None)
-    assert methods == ["base", "cmi", "dfr", "joint", "cmi+joint", "trees"]
+    assert methods == ["base", "balanced", "cmi", "dfr", "joint", "cmi+joint", "trees"]
     assert "Group weights, GroupDRO, as they balance only the 5.0%" in notes[0]
     assert choose_methods(task, ["logits"]) == (["logits"], [])
     assert len(refit_rows(task, 0)) == 100, "DFR's heads get every complete row"

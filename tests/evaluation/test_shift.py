@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -79,3 +80,36 @@ def test_one_float_cannot_stand_for_three_classes():
 def test_bad_predictions_are_refused(predictions, message):
     with pytest.raises(ValueError, match=message):
         shift_report(LABELS, predictions)
+
+
+@pytest.mark.parametrize("values", [(1, 2), (10, 30), ("no", "yes"), (1.0, 2.0)])
+def test_labels_are_taken_as_users_have_them(values):
+    values = np.array(values)
+    labels, expected = {"a": values[A], "b": values[B]}, shift_report(LABELS, {"b": A})
+    for output in (values[A], np.eye(2)[A], 0.2 + 0.6 * A):
+        report = shift_report(pd.DataFrame(labels), {"b": output})
+        assert report.worst_group_interval == expected.worst_group_interval
+        assert report.accuracy_at(0) == expected.accuracy_at(0)
+        assert report.groups.a.tolist() == values[[0, 0, 1, 1]].tolist()
+
+
+def test_a_missing_word_is_no_group_and_another_coding_is_refused():
+    sites = np.where(A == B, np.array(["north", "south"], object)[A], None)
+    report = shift_report({"a": A, "site": sites}, {"a": A})
+    assert (report.unlabelled, len(report.groups)) == (20, 4)
+    with pytest.raises(ValueError, match="count from 0, but the labels are"):
+        shift_report({"a": A + 1}, {"a": A})
+    with pytest.raises(ValueError, match="among the classes"):
+        shift_report({"a": np.array(["no", "yes"])[A]}, {"a": A})
+
+
+def test_a_numeric_target_gets_its_errors_at_three_correlations():
+    random = np.random.default_rng(0)
+    y, noise = random.normal(size=(2, 20_000))
+    site = 0.6 * y + 0.8 * noise
+    report = shift_report({"y": 100 * y, "site": site}, {"y": 50 * (y + site)})
+    # The error is (site - y) / 2, whose variance is (1 - correlation) / 2.
+    expected = 100 * np.sqrt((1 - np.array([0.6, 0, -0.6])) / 2)
+    np.testing.assert_allclose(report.errors.error["y"], expected, rtol=0.03)
+    assert report.supported and report.groups["count"].sum() == 20_000
+    assert not shift_report({"y": y[:60], "site": site[:60]}, {"y": y[:60] / 2}).supported

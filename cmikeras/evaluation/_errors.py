@@ -1,0 +1,211 @@
+"""The error of predicted numbers: as trained, without the correlation, and with it reversed.
+
+A mix is a set of pairs of a target and its nuisances. The uncorrelated one pairs them at random,
+and the reversed one gives each row the target of the mirrored rank. Both keep every label's own
+distribution. A regression of the errors on the labels carries the scored rows over to such pairs,
+and the means of what it leaves, by cell, correct it.
+"""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+from scipy import stats
+
+from cmikeras._core.attributes import Labels
+from cmikeras._core.groups import quartiles
+from cmikeras.evaluation._intervals import Estimate
+
+MIXES = {"as_trained": 1, "uncorrelated": 0, "reversed": -1}
+MIN_SUPPORT = 30  # Rows' worth.
+_PAIRS = 20_000
+_DRAWS = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class ErrorScores:
+    squares: np.ndarray  # `(mixes, 1 + draws)`: the mean squared error, and its bootstrap.
+    support: float  # How many rows' worth the reversed mix rests on.
+
+    @classmethod
+    def pooled(cls, parts: list["ErrorScores"]) -> Self:
+        squares = np.mean([part.squares for part in parts], axis=0)
+        return cls(squares, min(part.support for part in parts))
+
+    def at(self, mix: str, tail: float = 0.025) -> Estimate:
+        return self._root(self.squares[list(MIXES).index(mix)], tail)
+
+    def worst(self) -> Estimate:
+        return self._root(self._worst, 0.025)
+
+    def is_ahead(self, other: "ErrorScores", tail: float, mix: str | None = None) -> bool:
+        """Whether its error, by default its worst one, is lower beyond chance on the same rows."""
+        ours, theirs = (
+            each._worst if mix is None else each.squares[list(MIXES).index(mix)]
+            for each in (self, other)
+        )
+        return self._is_positive(theirs - ours, tail)
+
+    def rises_without_link(self, tail: float) -> bool:
+        return self._is_positive(self.squares[1] - self.squares[0], tail)
+
+    @property
+    def _worst(self) -> np.ndarray:
+        return self.squares[self.squares[:, 0].argmax()]
+
+    def _factor(self, tail: float) -> float:
+        return stats.t.isf(tail, max(self.support / 2, 2))  # Squares are skewed.
+
+    def _is_positive(self, values: np.ndarray, tail: float) -> bool:
+        return bool(values[0] > self._factor(tail) * values[1:].std())
+
+    def _root(self, squares: np.ndarray, tail: float) -> Estimate:
+        value = float(np.sqrt(max(squares[0], 0)))
+        if len(squares) == 1 or not value:
+            return Estimate(value, value, value)
+        factor = np.exp(self._factor(tail) * squares[1:].std() / squares[0] / 2)
+        return Estimate(value, float(value / factor), float(value * factor))
+
+
+class Mixes:
+    """Of the rows that show the link. A nuisance holds floats, or else classes from 0."""
+
+    def __init__(self, target: np.ndarray, nuisances: Labels) -> None:
+        self._target = Scale(target)
+        self._nuisances = {
+            name: Scale(values) if values.dtype.kind == "f" else _Classes(int(values.max()) + 1)
+            for name, values in nuisances.items()
+        }
+        random = np.random.default_rng(0)
+        order = random.permutation(len(target))
+        order = order[np.argsort(target[order], kind="stable")]
+        rows = order[np.linspace(0, len(order) - 1, _PAIRS).round().astype(int)]
+        paired = {name: values[rows] for name, values in nuisances.items()}
+        ordered = target[rows]
+        self._moments, self._shares = [], []
+        for partners in (ordered, random.permutation(ordered), ordered[::-1]):
+            features, cells = self._describe(partners, paired)
+            self._moments.append(features.T @ features / _PAIRS)
+            self._shares.append(np.bincount(cells, minlength=self._cell_count) / _PAIRS)
+
+    @property
+    def _cell_count(self) -> int:
+        return int(np.prod([each.size for each in (self._target, *self._nuisances.values())]))
+
+    def _describe(self, target: np.ndarray, nuisances: Labels) -> tuple[np.ndarray, np.ndarray]:
+        features, cells = [self._target.curves(target)], self._target.cells(target)
+        for name, scale in self._nuisances.items():
+            features.append(scale.features(nuisances[name]))
+            cells = cells * scale.size + scale.cells(nuisances[name])
+        return np.hstack(features), cells
+
+    def score(
+        self,
+        target: np.ndarray,
+        nuisances: Labels,
+        errors: np.ndarray,
+        subjects: np.ndarray | None = None,
+        *,
+        intervals: bool = True,
+    ) -> ErrorScores:
+        """For rows that hold every label. Scores of the same rows share their draws."""
+        features, cells = self._describe(target, nuisances)
+        counts = np.bincount(cells, minlength=self._cell_count)
+        units = (
+            np.arange(len(cells))
+            if subjects is None
+            else np.unique(subjects, return_inverse=True)[1]
+        )
+        random, draws = np.random.default_rng(0), _DRAWS * intervals
+        squares = [self._squares(features, cells, errors, np.ones(len(cells)))]
+        for _ in range(draws):
+            weights = random.exponential(size=units.max() + 1)[units]
+            squares.append(self._squares(features, cells, errors, weights))
+        found = np.array([value for value, _ in squares]).T
+        # The bootstrap understates the spread of a small cell, and sees none in an empty one.
+        lacking = squares[0][1] * 2 / (counts * (counts + 1)).clip(2)
+        noise = random.normal(size=(len(counts), draws)) * np.sqrt(lacking)[:, None]
+        found[:, 1:] += np.array(self._shares) @ noise
+        return ErrorScores(found, float(1 / np.sum(self._shares[-1] ** 2 / counts.clip(0.5))))
+
+    def _squares(
+        self, features: np.ndarray, cells: np.ndarray, errors: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each mix's mean squared error, and the variance of one row's part in each cell."""
+        weighted = features.T * weights
+        fit = np.linalg.solve(weighted @ features + np.eye(len(weighted)) / 10, weighted @ errors)
+        rest = errors**2 - (features @ fit) ** 2
+        totals, sums, squares = (
+            np.bincount(cells, weights * rest**power, self._cell_count).reshape(
+                self._target.size, -1
+            )
+            for power in range(3)
+        )
+        # An empty cell takes the mean of its range of the target.
+        in_range = totals.sum(axis=1, keepdims=True)
+        usual, second = (
+            np.where(
+                in_range > 0,
+                each.sum(axis=1, keepdims=True) / in_range.clip(1e-9),
+                each.sum() / totals.sum(),
+            )
+            for each in (sums, squares)
+        )
+        means = np.where(totals > 0, sums / totals.clip(1e-9), usual).ravel()
+        found = np.array(self._moments) @ fit @ fit + np.array(self._shares) @ means
+        return found, np.repeat((second - usual**2).clip(0), totals.shape[1])
+
+
+class Scale:
+    """The ranks and quartiles of some numbers, for these and others."""
+
+    def __init__(self, numbers: np.ndarray) -> None:
+        self._values, counts = np.unique(numbers, return_counts=True)
+        self._ranks = (np.cumsum(counts) - counts / 2) / len(numbers) * 2 - 1
+        ranges = quartiles(numbers)
+        self.size = int(ranges.max()) + 1
+        self._tops = [numbers[ranges == each].max() for each in range(self.size - 1)]
+        self._fences = fences(numbers)
+        inside = numbers.clip(*self._fences)
+        self._centre, self._spread = inside.mean(), inside.std() or 1.0
+
+    def cells(self, numbers: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._tops, numbers)
+
+    def standard(self, numbers: np.ndarray) -> np.ndarray:
+        """With mean 0 and variance 1, and with far outliers pulled in."""
+        return (numbers.clip(*self._fences) - self._centre) / self._spread
+
+    def in_units(self, standard: np.ndarray) -> np.ndarray:
+        return standard.astype(float) * self._spread + self._centre
+
+    def head_in_units(self, kernel: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
+        """From one that gives `standard` numbers."""
+        return [(kernel * self._spread).astype("float32"), self.in_units(bias).astype("float32")]
+
+    def features(self, numbers: np.ndarray) -> np.ndarray:
+        ranks = np.interp(numbers, self._values, self._ranks)
+        return np.column_stack([self.standard(numbers), ranks])
+
+    def curves(self, numbers: np.ndarray) -> np.ndarray:
+        """Enough to follow a smooth function of the numbers."""
+        standard, ranks = self.features(numbers).T
+        return np.column_stack([standard, np.polynomial.legendre.legvander(ranks, 4)])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Classes:
+    size: int
+
+    def cells(self, classes: np.ndarray) -> np.ndarray:
+        return classes.clip(max=self.size - 1)
+
+    def features(self, classes: np.ndarray) -> np.ndarray:
+        return np.eye(self.size)[self.cells(classes)] - 1 / self.size
+
+
+def fences(numbers: np.ndarray) -> tuple[float, float]:
+    """Beyond them lie the far outliers: twice the span of the central 98% from its ends."""
+    low, high = np.quantile(numbers, [0.01, 0.99])
+    span = 2 * (high - low) or np.inf
+    return float(low - span), float(high + span)
