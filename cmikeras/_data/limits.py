@@ -40,11 +40,11 @@ def check_table(
             )
 
 
-def check_packing(path: Path, unpacked: int, most: int = MAX_PACKING) -> None:
+def check_packing(path: Path, unpacked: int) -> None:
     """For archives whose parts are parsed whole, which takes far more memory than their bytes."""
     size = path.stat().st_size
-    if unpacked > max(_HARMLESS_BYTES, most * size):
+    if unpacked > max(_HARMLESS_BYTES, MAX_PACKING * size):
         raise ValueError(
-            f"{path} is over the limit for an archive, {most} times its size once unpacked. "
-            f"Received: {size:,} bytes that unpack to {unpacked:,}. Save it again."
+            f"{path} is over the limit for an archive, {MAX_PACKING} times its size once "
+            f"unpacked. Received: {size:,} bytes that unpack to {unpacked:,}. Save it again."
         )

@@ -18,10 +18,11 @@ from cmikeras._data.rows import chunks
 from cmikeras._data.task import Task
 from cmikeras._encoders.archives import load_keras
 from cmikeras._encoders.convnet import convnet
+from cmikeras._encoders.hub import PREFIX
 from cmikeras._encoders.linear import Linear, on_vectors
 from cmikeras._encoders.mlp import HIDDEN, mlp
 from cmikeras._encoders.own_encoder import copy_encoder, encoder_key, new_layers
-from cmikeras._encoders.pretrained import PREFIX, Pretrained
+from cmikeras._encoders.pretrained import Pretrained
 
 BUILT_IN = ("mlp", "linear", "convnet", "convnet-flip")
 _IMAGE_SIZE = 64

@@ -1,7 +1,7 @@
 """Pretrained image and text models, through keras-hub. Only weights and settings are fetched."""
 
+import contextlib
 import dataclasses
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -13,16 +13,13 @@ from keras import ops
 from cmikeras._core.runs import fingerprint, run_key
 from cmikeras._core.types import Tensor
 from cmikeras._encoders.embeddings import Frozen
-from cmikeras._features.graph import Graph, Step
+from cmikeras._encoders.hub import EXAMPLES, PREFIX, download
+from cmikeras._encoders.precision import embedding_policy
+from cmikeras._encoders.text_model import TextModel
+from cmikeras._encoders.text_recipe import TextRecipe, read_json
+from cmikeras._encoders.tokenizing import KerasTokenizer, MakersTokenizer, Tokenizer
 
-PREFIX = "hf://"
 IMAGE_SIZE = 112  # A quarter of the work of 224, and a multiple of the usual patches, 14 and 16.
-MAX_TOKENS = 256
-_LENGTHS = (32, 64, 128, MAX_TOKENS)
-_TOKENIZED = 256  # Texts at once.
-_FILES = ["*.json", "*vocab*.txt", "*merges.txt", "*.model", "*.spm", "*.weights.h5"]
-_FILES += ["model.safetensors", "model-*.safetensors"]
-_EXAMPLES = "hf://facebook/dinov2-small or hf://sentence-transformers/all-MiniLM-L6-v2"
 _RECIPE = 1  # Raise it when the pooling changes, so that no cached embedding is reused.
 
 
@@ -39,52 +36,6 @@ def import_hub() -> ModuleType:
 
 
 @dataclasses.dataclass(frozen=True)
-class TextModel:
-    """A tokenizer, and a model from its tokens, padded with -1, to the mean of their vectors."""
-
-    tokenizer: keras.Layer
-    frozen: Frozen
-
-    @property
-    def width(self) -> int:
-        return self.frozen.model.output_shape[1]
-
-    @property
-    def marks(self) -> list[list[int]]:
-        """The tokens that go before a text, and those that go after it."""
-        found = (getattr(self.tokenizer, f"{end}_token_id", None) for end in ("start", "end"))
-        return [[] if token is None else [token] for token in found]
-
-    def embed(self, texts: Sequence[str], *, progress: bool) -> np.ndarray:
-        return self.frozen.embed(self._tokens(texts), len(texts), progress=progress)
-
-    def in_graph(self, graph: Graph) -> Step:
-        """`embed` for the export."""
-        import tensorflow as tf
-
-        self.tokenizer([""])  # Only a call builds it.
-        graph.resources += [self.tokenizer, self.frozen.model]
-
-        def step(cells: Tensor) -> Tensor:
-            marks = [tf.constant([each], "int32") for each in self.marks]
-            before, after = (tf.tile(each, [tf.shape(cells)[0], 1]) for each in marks)
-            tokens = tf.cast(self.tokenizer(cells), "int32")[:, : MAX_TOKENS - 2]
-            padded = tf.concat([before, tokens, after], axis=1).to_tensor(-1)
-            return self.frozen.model(padded, training=False)
-
-        return step
-
-    def _tokens(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
-        """Padded to one of a few lengths: each is compiled, and short texts cost less."""
-        before, after = self.marks
-        for start in range(0, len(texts), _TOKENIZED):
-            for found in self.tokenizer(list(texts[start : start + _TOKENIZED])):
-                tokens = [*before, *map(int, found[: MAX_TOKENS - 2]), *after]
-                length = next(each for each in _LENGTHS if each >= len(tokens))
-                yield np.array(tokens + [-1] * (length - len(tokens)), "int32")
-
-
-@dataclasses.dataclass(frozen=True)
 class Pretrained:
     """A model's files on this machine."""
 
@@ -93,10 +44,10 @@ class Pretrained:
 
     @classmethod
     def find(cls, name: str) -> "Pretrained":
-        """Download `hf://OWNER/NAME` unless it is cached. Anything else is a folder."""
+        """Download `hf://OWNER/NAME[@REVISION]` unless it is cached. Anything else is a folder."""
         import_hub()
         if name.startswith(PREFIX):
-            found = cls(name, _download(name))
+            found = cls(name, download(name, lambda folder: cls(name, folder).check()))
         else:
             folder = Path(name).expanduser().resolve()
             found = cls(folder.name, folder)
@@ -109,22 +60,37 @@ class Pretrained:
     @property
     def image_size(self) -> int:
         """The default. Most transformers, but not DINO, take only the size of their training."""
-        settings = self._settings("config.json")
+        settings = read_json(self.folder / "config.json")
         fixed = "dino" not in settings.get("model_type", "") and settings.get("image_size")
         return fixed or IMAGE_SIZE
+
+    def check(self) -> None:
+        """Refuse a model that could not be used, by its settings alone."""
+        with self._loading("images or text"):
+            backbone = import_hub().models.Backbone.from_preset(
+                str(self.folder), load_weights=False
+            )
+            kind = _kind(backbone)
+            if kind is None:
+                raise ValueError(f"a {type(backbone).__name__} takes other inputs")
+            if kind == "text":
+                self._tokenizer(TextRecipe.read(self.folder))
 
     def for_images(self, size: Sequence[int]) -> Frozen:
         """Pixels from 0 to 255 in, a vector out."""
         backbone = self._backbone("images", image_shape=(*size, 3))
         pixels = keras.Input((*size, 3))
         scale, offset = self._pixel_scale()
-        x = keras.layers.Rescaling(scale, offset)(pixels)
+        x = keras.layers.Rescaling(scale, offset, dtype="float32")(pixels)
         x = backbone(keras.tree.map_structure(lambda _: x, backbone.input))
+        x, settings = ops.cast(x, "float32"), [size[0], scale, offset]
         if len(x.shape) == 3:  # The class token, and the mean of the patches.
-            x = ops.concatenate([x[:, 0], ops.mean(x[:, 1:], axis=1)], axis=1)
+            registers = getattr(backbone, "num_register_tokens", 0)
+            x = ops.concatenate([x[:, 0], ops.mean(x[:, 1 + registers :], axis=1)], axis=1)
+            settings += [registers] if registers else []
         elif len(x.shape) == 4:
             x = ops.mean(x, axis=(1, 2))
-        return _frozen(pixels, x, backbone, [size[0], scale, offset])
+        return _frozen(pixels, x, backbone, settings)
 
     def for_text(self) -> TextModel:
         backbone = self._backbone("text")
@@ -133,31 +99,44 @@ class Pretrained:
         given = {"token_ids": ops.maximum(tokens, 0), "padding_mask": mask}
         x = backbone({name: given.get(name, ops.zeros_like(mask)) for name in backbone.input})
         x = x["sequence_output"] if isinstance(x, dict) else x
-        weights = ops.expand_dims(ops.cast(mask, x.dtype), -1)
-        x = ops.sum(x * weights, axis=1) / ops.maximum(ops.sum(weights, axis=1), 1.0)
-        tokenizer = import_hub().tokenizers.Tokenizer.from_preset(str(self.folder))
-        return TextModel(tokenizer, _frozen(tokens, x, backbone, []))
+        with self._loading("text"):
+            recipe = TextRecipe.read(self.folder)
+            tokenizer = self._tokenizer(recipe)
+            x = recipe.pool(x, mask, self.folder)
+        length = min(recipe.length, getattr(backbone, "max_sequence_length", recipe.length))
+        rules = tokenizer.definition if isinstance(tokenizer, MakersTokenizer) else self.name
+        frozen = _frozen(tokens, x, backbone, [dataclasses.asdict(recipe), rules])
+        return TextModel(tokenizer, frozen, length, recipe.prefix)
+
+    def _tokenizer(self, recipe: TextRecipe) -> Tokenizer:
+        """keras-hub's own drops accents' rules, among others, so the makers' comes first."""
+        makers = MakersTokenizer.read(self.folder, recipe.lowercase)
+        load = import_hub().tokenizers.Tokenizer.from_preset
+        return makers or KerasTokenizer(load(str(self.folder)))
 
     def _backbone(self, kind: str, **options: Tensor) -> keras.Model:
-        load = import_hub().models.Backbone.from_preset
-        try:
-            backbone = load(str(self.folder), **options)
-        except (ValueError, TypeError, KeyError, OSError) as error:
-            raise ValueError(
-                f"`encoder` must be a model of {kind} that keras-hub can load, from safetensors or "
-                f"Keras weights, such as {_EXAMPLES}. Received: {self.name}. ({error})"
-            ) from error
-        inputs = backbone.input
-        reads_text = isinstance(inputs, dict) and "token_ids" in inputs
-        if reads_text != (kind == "text") or (not reads_text and len(backbone.inputs) > 1):
+        load, policy = import_hub().models.Backbone.from_preset, embedding_policy()
+        with self._loading(kind):
+            backbone = load(str(self.folder), dtype=policy, **options)
+        if _kind(backbone) != kind:
             raise ValueError(
                 f"`encoder` must be a model of {kind} for this data. Received: {self.name}, a "
-                f"{type(backbone).__name__}. Try {_EXAMPLES}."
+                f"{type(backbone).__name__}. Try {EXAMPLES}."
             )
         return backbone
 
+    @contextlib.contextmanager
+    def _loading(self, kind: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, KeyError, OSError) as error:
+            raise ValueError(
+                f"`encoder` must be a model of {kind} that keras-hub can load, from safetensors or "
+                f"Keras weights, such as {EXAMPLES}. Received: {self.name}. ({error})"
+            ) from error
+
     def _pixel_scale(self) -> tuple[list[float] | float, list[float] | float]:
-        settings = self._settings("preprocessor_config.json")
+        settings = read_json(self.folder / "preprocessor_config.json")
         if "image_std" in settings:
             mean, spread = np.array(settings["image_mean"]), np.array(settings["image_std"])
             return (1 / 255 / spread).tolist(), (-mean / spread).tolist()
@@ -169,32 +148,19 @@ class Pretrained:
             )
         return converter.scale or 1.0, converter.offset or 0.0
 
-    def _settings(self, file: str) -> dict[str, Tensor]:
-        path = self.folder / file
-        return json.loads(path.read_bytes()) if path.exists() else {}
+
+def _kind(backbone: keras.Model) -> str | None:
+    if isinstance(backbone.input, dict) and "token_ids" in backbone.input:
+        return "text"
+    return "images" if len(backbone.inputs) == 1 else None
 
 
 def _frozen(inputs: Tensor, outputs: Tensor, backbone: keras.Model, settings: list) -> Frozen:
     model = keras.Model(inputs, outputs, name="frozen")
     model.trainable = False
-    weights = fingerprint(*backbone.get_weights())
-    key = run_key({"weights": weights, "use": [_RECIPE, *settings]})
+    policy = embedding_policy()
+    use = [_RECIPE, *settings] if policy == "float32" else [_RECIPE, *settings, policy]
+    own = [layer for layer in model.layers if layer is not backbone]
+    weights = [weight for layer in (backbone, *own) for weight in layer.get_weights()]
+    key = run_key({"weights": fingerprint(*weights), "use": use})
     return Frozen(model, inputs.shape[1:], key, pretrained=True)
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import errors, snapshot_download
-
-    try:
-        return Path(snapshot_download(name.removeprefix(PREFIX), allow_patterns=_FILES))
-    except (OSError, errors.HFValidationError) as error:
-        answer = getattr(error.__cause__ or error, "response", getattr(error, "response", None))
-        if isinstance(error, ValueError) or getattr(answer, "status_code", 0) in (401, 403, 404):
-            raise FileNotFoundError(
-                f"`encoder` must name a model that Hugging Face gives you, such as {_EXAMPLES}. "
-                f"Received: {name}. Check the spelling; for a private or gated model, set HF_TOKEN."
-            ) from error
-        raise ConnectionError(
-            f"{name} is not on this machine, and could not be downloaded. Check the network, or "
-            f"download it elsewhere and give its folder as `encoder`. ({error})"
-        ) from error

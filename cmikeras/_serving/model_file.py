@@ -1,12 +1,11 @@
 """The chosen model: a stock .keras archive with further members, which Keras ignores.
 
-One is the card, which holds the preprocessor. A pretrained text model is two more. A frozen model
+One is the card, which holds the preprocessor. A pretrained text model adds its own. A frozen model
 for images or arrays is a part of the network itself, which so takes raw inputs.
 """
 
 import dataclasses
 import json
-import tempfile
 import zipfile
 import zlib
 from pathlib import Path
@@ -18,17 +17,17 @@ from cmikeras._core.types import Config, FilePath
 from cmikeras._data.columns import Column
 from cmikeras._data.labels import ClassValue
 from cmikeras._data.task import Task
-from cmikeras._encoders.archives import load_keras
+from cmikeras._encoders.archives import check_archive, load_keras
 from cmikeras._encoders.embeddings import Frozen
 from cmikeras._encoders.preparation import Preparation
-from cmikeras._encoders.pretrained import TextModel, import_hub
+from cmikeras._encoders.pretrained import import_hub
+from cmikeras._encoders.text_model import TextModel
 from cmikeras._features.preprocessor import Preprocessor
 from cmikeras._features.profiles import Profile
 from cmikeras._features.ranges import Ranges
 
 FORMAT = 4
 _MEMBER = "cmikeras.json"
-_TEXT_MEMBERS = ("tokenizer.keras", "text_model.keras")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,14 +100,11 @@ def write_model(
             "pretrained": bool(text_model or (frozen and frozen.pretrained)),
         }
     }
-    with zipfile.ZipFile(path, "a") as archive, tempfile.TemporaryDirectory() as folder:
+    with zipfile.ZipFile(path, "a") as archive:
         text = json.dumps(fields, indent=1, default=dataclasses.asdict)
         archive.writestr(_MEMBER, text, zipfile.ZIP_DEFLATED)
         if isinstance(text_model, TextModel):
-            parts = (text_model.tokenizer, text_model.frozen.model)
-            for name, part in zip(_TEXT_MEMBERS, parts, strict=True):
-                keras.saving.save_model(part, Path(folder, name))
-                archive.write(Path(folder, name), name)
+            text_model.write(archive)
 
 
 def model_path(value: FilePath) -> Path:
@@ -152,6 +148,7 @@ def read_model(value: FilePath) -> tuple[keras.Model, Card]:
 def _check_whole(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
+            check_archive(path, archive)
             is_whole = archive.testzip() is None
     except (zipfile.BadZipFile, EOFError, zlib.error):
         is_whole = False
@@ -165,10 +162,5 @@ def _check_whole(path: Path) -> None:
 def _read_preprocessor(path: Path, steps: Config) -> Preprocessor | None:
     if steps["features"] is None:
         return None
-    text_model = None
-    if steps["pretrained"]:
-        with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
-            files = (archive.extract(name, folder) for name in _TEXT_MEMBERS)
-            tokenizer, model = (load_keras(file, "`model`") for file in files)
-        text_model = TextModel(tokenizer, Frozen(model, (None,), pretrained=True))
+    text_model = TextModel.read(path) if steps["pretrained"] else None
     return Preprocessor.from_config(steps["features"], text_model)

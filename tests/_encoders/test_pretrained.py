@@ -1,6 +1,8 @@
 import json
 import os
+import subprocess
 import sys
+import zipfile
 
 import keras
 import numpy as np
@@ -9,9 +11,15 @@ import pytest
 import tensorflow as tf
 
 import cmikeras
+from cmikeras._encoders.archives import load_keras
 from cmikeras._encoders.choice import open_encoder
+from cmikeras._encoders.embeddings import Frozen
 from cmikeras._encoders.pretrained import Pretrained, import_hub
+from cmikeras._encoders.text_recipe import TextRecipe
+from cmikeras._encoders.tokenizing import MakersTokenizer
+from cmikeras._features.graph import Graph
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 QUICK = {"methods": ["weights"], "seeds": 1, "steps": 100, "learning_rate": 0.01, "progress": False}
 
 
@@ -30,19 +38,23 @@ def hub():
 
 
 def test_a_text_model_knows_words_that_training_never_showed(tmp_path):
-    name = "hf://sentence-transformers/all-MiniLM-L6-v2"
+    name = f"hf://{MINILM}"
     needed(lambda: Pretrained.find(name))
     texts = ["I fed the dog", "I drove the truck", "A cat sleeps", "A bus stops"] * 15
     frame = pd.DataFrame({"note": texts, "topic": ["animal", "vehicle"] * 30})
     result = cmikeras.compare(
         frame, target="topic", text="note", encoder=name, out=tmp_path, **QUICK
     )
-    new = ["My puppy and her kitten", "Lorries on motorways", ""]
+    new = ["My púppy and her kítten", "Lórries on mótorways", "", "“Größe”… 맛있는 [SEP] суп"]
     table = cmikeras.predict(result.model, new, probabilities=True)
     assert table.topic[:2].tolist() == ["animal", "vehicle"]
-    served = tf.saved_model.load(cmikeras.export(result.model, tmp_path / "serving"))
+    with pytest.warns(UserWarning, match="import tensorflow_text") as said:
+        served = tf.saved_model.load(cmikeras.export(result.model, tmp_path / "serving"))
+    assert not any("other tokens" in str(each.message) for each in said)
     chances = served.serve({"note": tf.constant(new)})["topic_probabilities"]
     np.testing.assert_allclose(chances[:, 0], table.topic_probability_animal, atol=1e-3)
+    code = "import sys, tensorflow as tf, tensorflow_text; tf.saved_model.load(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "serving"], check=True)
 
 
 def test_an_image_model_is_saved_whole_and_predicts_from_files(photos, tmp_path):
@@ -68,7 +80,7 @@ def test_a_failed_download_gives_its_remedy(hub, monkeypatch, status, remedy):
         cause.response = status and type("Response", (), {"status_code": status})
         raise FileNotFoundError("not cached") from cause
 
-    monkeypatch.setattr("huggingface_hub.snapshot_download", fail)
+    monkeypatch.setattr("huggingface_hub.list_repo_files", fail)
     with pytest.raises(OSError, match=remedy):
         open_encoder("hf://owner/name")
 
@@ -86,3 +98,134 @@ def test_a_models_own_code_is_never_run(hub, tmp_path):
         with pytest.raises(ValueError, match="that keras-hub can load"):
             open_encoder(tmp_path).for_images((8, 8))
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_cached_model_is_used_whatever_the_connection_raises_and_a_revision_is_kept(monkeypatch):
+    folder = needed(lambda: Pretrained.find(f"hf://{MINILM}")).folder
+
+    def cut(*_, **__):
+        raise RuntimeError("The proxy refuses")
+
+    monkeypatch.setattr("huggingface_hub.list_repo_files", cut)
+    assert Pretrained.find(f"hf://{MINILM}").folder == folder
+    assert Pretrained.find(f"hf://{MINILM}@{folder.name}").folder == folder
+    with pytest.raises(ConnectionError, match="The proxy refuses"):
+        Pretrained.find(f"hf://{MINILM}@{'0' * 40}")
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [("model.safetensors", "no converter"), ("pytorch_model.bin", "must have safetensors")],
+)
+def test_an_unusable_model_is_refused_before_its_weights(
+    hub, monkeypatch, tmp_path, weights, message
+):
+    (tmp_path / "config.json").write_text('{"model_type": "mpnet"}')
+    fetched = set()
+
+    def fetch(_, file, **__):
+        fetched.add(file)
+        return tmp_path / file
+
+    monkeypatch.setattr(
+        "huggingface_hub.list_repo_files", lambda *_, **__: ["config.json", weights]
+    )
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", fetch)
+    with pytest.raises(ValueError, match=message):
+        open_encoder("hf://owner/name")
+    assert fetched == {"config.json"}
+
+
+def write_json(folder, files):
+    for name, settings in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(settings))
+
+
+def test_the_makers_recipe_is_followed(hub, tmp_path):
+    from safetensors.numpy import save_file
+
+    backbone = hub.models.BertBackbone(8, 1, 1, 4, 4, max_sequence_length=16)
+    backbone.save_to_preset(tmp_path)
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\nquery\n:\ncreme\nsoup\n")
+    modes = ["cls_token", "max_tokens", "mean_tokens", "lasttoken"]
+    steps = {"Transformer": "", "Pooling": "1_Pooling", "Dense": "2_Dense", "Normalize": "3"}
+    files = {
+        "modules.json": [{"type": f"models.{kind}", "path": path} for kind, path in steps.items()],
+        "1_Pooling/config.json": {f"pooling_mode_{mode}": True for mode in modes},
+        "2_Dense/config.json": {"activation_function": "torch.nn.modules.activation.Tanh"},
+        "sentence_bert_config.json": {"max_seq_length": 7},
+        "config_sentence_transformers.json": {
+            "prompts": {"q": "query: "},
+            "default_prompt_name": "q",
+        },
+    }
+    write_json(tmp_path, files)
+    kernel = np.random.default_rng(0).normal(0, 0.3, (3, 16)).astype("float32")
+    save_file({"linear.weight": kernel}, tmp_path / "2_Dense/model.safetensors")
+    found = Pretrained.find(str(tmp_path)).for_text().embed(["Crème", "soup " * 9], progress=False)
+    for vector, tokens in zip(found, ([2, 4, 5, 6, 3], [2, 4, 5, 7, 7, 7, 3]), strict=True):
+        ids = np.array([tokens])
+        inputs = {"token_ids": ids, "segment_ids": 0 * ids, "padding_mask": 0 * ids + 1}
+        x = keras.ops.convert_to_numpy(backbone(inputs)["sequence_output"])[0]
+        expected = np.tanh(kernel @ np.concatenate([x[0], x.max(axis=0), x.mean(axis=0), x[-1]]))
+        np.testing.assert_allclose(vector, expected / np.linalg.norm(expected), atol=1e-4)
+
+
+def test_e5_gets_its_prefix(tmp_path):
+    assert (
+        TextRecipe.read(tmp_path / "models--intfloat--e5-small-v2/snapshots/0").prefix == "query: "
+    )
+    assert TextRecipe.read(tmp_path / "ace5-small").prefix == ""
+
+
+def test_registers_stay_out_of_the_mean_and_the_precision_is_in_the_key(hub, tmp_path, monkeypatch):
+    shapes = {"image_shape": (8, 8, 3), "position_embedding_shape": (8, 8)}
+    backbone = hub.models.DINOV2Backbone(4, 1, 4, 1, 4, num_register_tokens=3, **shapes)
+    backbone.save_to_preset(tmp_path)
+    write_json(
+        tmp_path, {"preprocessor_config.json": {"image_mean": [0] * 3, "image_std": [1] * 3}}
+    )
+    x = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3)).astype("uint8")
+    tokens = keras.ops.convert_to_numpy(backbone({"images": x / 255}))
+    models = {}
+    for precision in ("bfloat16", "float32"):
+        monkeypatch.setenv("CMIKERAS_PRECISION", precision)
+        models[precision] = Pretrained.find(str(tmp_path)).for_images((8, 8))
+    found = {name: each.embed_array(x, progress=False) for name, each in models.items()}
+    np.testing.assert_allclose(found["float32"][:, 4:], tokens[:, -4:].mean(axis=1), atol=1e-4)
+    assert 0 < np.abs(found["float32"] - found["bfloat16"]).max() < 0.2
+    models["bfloat16"].model.save(tmp_path / "half.keras")
+    loaded = Frozen(load_keras(tmp_path / "half.keras", "It"), (8, 8, 3), pretrained=True)
+    np.testing.assert_array_equal(loaded.embed_array(x, progress=False), found["bfloat16"])
+
+
+@pytest.mark.parametrize("kind", ["ByteLevelBPETokenizer", "SentencePieceUnigramTokenizer"])
+def test_the_export_cuts_a_text_as_the_makers_tokenizer_does(hub, kind):
+    import tokenizers
+
+    tokenizer = getattr(tokenizers, kind)()
+    unknown = {"unk_token": "<unk>"} if "Unigram" in kind else {}
+    corpus = ["we'll eat the crème, then the soup 20", "aaaa the other bread"] * 3
+    tokenizer.train_from_iterator(
+        corpus, 300, show_progress=False, special_tokens=["<unk>"], **unknown
+    )
+    makers = MakersTokenizer(tokenizer.to_str())
+    texts = ["", "the other crème, we'll  eat 200", "суп then"]
+    if not unknown:  # Unigram's equally likely cuts of such a run are chosen in either order.
+        texts.append("aaaaa")
+    assert makers.in_graph(Graph())(tf.constant(texts)).to_list() == makers.split(texts)
+
+
+def test_a_text_model_of_the_release_predicts_as_it_did(hub, fixtures):
+    expected = json.loads((fixtures / "text_model.json").read_bytes())
+    table = cmikeras.predict(fixtures / "text_model.keras", list(expected), probabilities=True)
+    np.testing.assert_allclose(table.y_probability_1, list(expected.values()), atol=1e-5)
+
+
+def test_a_model_file_that_expands_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.keras", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("config.json", b" " * 5_000_000)
+    for read in (open_encoder, cmikeras.load):
+        with pytest.raises(ValueError, match="over the limit for an archive"):
+            read(tmp_path / "a.keras")
