@@ -17,6 +17,7 @@ from cmikeras._core.types import ArrayLike
 from cmikeras._data.image_rows import ImageRows
 from cmikeras._data.rows import Subset, chunks, row_digest
 from cmikeras._data.store import Store, open_store
+from cmikeras._features.graph import Step
 
 _BATCH = 16
 _GATHERED = 512  # Rows among which those of one shape are sought, to fill the batches.
@@ -50,6 +51,14 @@ class Frozen:
         rest = Subset(x, np.array(absent, "int64"))
         found[absent] = self.embed(_each_row(rest), len(rest), progress=progress and bool(absent))
         return found
+
+    def in_graph(self) -> Step:
+        """For the export. Half precision rounds as in training only under XLA."""
+        import tensorflow as tf
+
+        is_half = any(layer.compute_dtype.endswith("16") for layer in self.model.layers)
+        call = functools.partial(self.model, training=False)
+        return tf.function(call, jit_compile=True) if self.pretrained and is_half else call
 
     def _open_cache(self) -> contextlib.AbstractContextManager[Store]:
         """Rows are found by content, so another split, order or subset embeds nothing anew."""

@@ -49,7 +49,7 @@ class TextModel:
         """`embed` for the export."""
         import tensorflow as tf
 
-        split = self.tokenizer.in_graph(graph)
+        split, embed = self.tokenizer.in_graph(graph), self.frozen.in_graph()
         graph.resources.append(self.frozen.model)
         warnings.warn(
             "This export's tokenizer is made of TensorFlow Text's operations. Run `import "
@@ -64,7 +64,7 @@ class TextModel:
             tokens = tf.cast(split(self.prefix + cells), "int32")[:, : self._room]
             marked = tf.concat([before, tokens, after], axis=1)
             padded = marked.to_tensor(-1, shape=tf.maximum(marked.bounding_shape(), 1))
-            return self.frozen.model(tf.ensure_shape(padded, [None, None]), training=False)
+            return embed(tf.ensure_shape(padded, [None, None]))
 
         return step
 

@@ -28,8 +28,8 @@ _MANY_RARE = 0.1  # Of the rows. Rare values that hold more are told apart by th
 
 def column_candidates(task: Task, sources: Sources, notes: list[str]) -> Iterator[Candidate]:
     """Every column that has no other role, such as the target, the split or the predictions."""
-    texts = {column.name for column in task.inputs.features if column.kind == "text"}
-    taken = {*sources.uses, *task.targets, *texts}
+    opaque = {column.name for column in task.inputs.features if column.kind in ("text", "vector")}
+    taken = {*sources.uses, *task.targets, *opaque}
     taken |= {name for name, use in task.uses.items() if use in ("target", "subject")}
     for table in sources.tables:
         for name in [name for name in table.frame.columns if name not in taken]:
@@ -44,6 +44,8 @@ def column_candidate(task: Task, table: Table, name: str) -> Candidate:
     """Gaps form a level of their own, since a model can lean on them."""
     is_feature = task.inputs.is_typed and name in task.inputs.x
     values = task.inputs.x[name] if is_feature else read_column(table, describe(table, name))[0]
+    if values.dtype == object:
+        raise ValueError("It holds lists of numbers, which have no levels.")
     is_date = values.dtype.kind == "M"
     if isinstance(values.dtype, pd.CategoricalDtype):
         if len(values.cat.categories) > max(limits.MAX_CLASSES, len(values) / 2):

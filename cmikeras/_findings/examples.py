@@ -57,7 +57,8 @@ class Gallery:
         if texts:
             text = self.inputs.x[column if column in texts else texts[0]].iloc[row]
             return Example(caption, pieces=marked(text, term))
-        names = sorted(self.inputs.x.columns, key=lambda name: name != column)[:_CELLS]
+        shown = [each.name for each in self.inputs.features if each.kind != "vector"]
+        names = sorted(shown, key=lambda name: name != column)[:_CELLS]
         pieces: Pieces = []
         for name in names:
             cell = f"{name}: {_shown(self.inputs.x[name].iloc[row])}"

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from cmikeras._data.rows import whole
 from cmikeras._data.task import Task
+from cmikeras._data.vectors import vector_matrix
 from cmikeras._encoders.preparation import Preparation
 from cmikeras._findings import pictures
 from cmikeras._findings.columns import as_numbers
@@ -28,8 +29,12 @@ def embeddings(prepared: Task, preparation: Preparation) -> np.ndarray | None:
 
 def dense_vectors(raw: Task, embedded: np.ndarray | None) -> np.ndarray | None:
     """Embeddings if there are some, and else thumbnails or the array itself. None for a table."""
-    if embedded is not None or raw.inputs.is_typed:
+    if embedded is not None:
         return embedded
+    if raw.inputs.is_typed:
+        columns = [each for each in raw.inputs.features if each.kind == "vector"]
+        parts = [vector_matrix(raw.inputs.x[each.name], each.size) for each in columns]
+        return np.hstack(parts) if parts else None
     if pictures.are_pictures(raw.inputs):
         return pictures.thumbnails(raw.inputs)
     return whole(raw.inputs.x).reshape(len(raw.inputs.x), -1).astype("float32", copy=False)
@@ -43,6 +48,10 @@ def sparse_vectors(raw: Task) -> sparse.csr_matrix:
         if column.kind == "text":
             held = term_matrix(cells, 2)[0]
             parts.append(TfidfTransformer().fit_transform(held) if held.shape[1] else held)
+            continue
+        if column.kind == "vector":
+            scaled = StandardScaler().fit_transform(vector_matrix(cells, column.size))
+            parts.append(sparse.csr_matrix(scaled / np.sqrt(column.size)))
             continue
         if column.kind == "category":
             codes = cells.cat.codes

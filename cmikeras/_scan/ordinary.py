@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from cmikeras._core.types import ArrayLike
 from cmikeras._data.rows import Subset, chunks, whole
 from cmikeras._data.task import Task
+from cmikeras._data.vectors import vector_matrix
 from cmikeras._encoders.choice import Encoder
 from cmikeras._findings.candidate import draw_lots
 from cmikeras._findings.columns import as_numbers
@@ -62,8 +63,9 @@ def by_network(prepared: Task, encoder: Encoder, rows: np.ndarray) -> Prediction
 def trees(task: Task, rounds: int = 100) -> Fit:
     """For a table without text, or an array of vectors."""
     if task.inputs.is_typed:
-        x = np.column_stack([_tree_column(cells) for _, cells in task.inputs.x.items()])
-        categories = [each.kind == "category" for each in task.inputs.features]
+        columns = task.inputs.features
+        x = np.column_stack([_tree_column(task.inputs.x[each.name], each.size) for each in columns])
+        categories = [each.kind == "category" for each in columns for _ in range(each.size or 1)]
     else:
         x, categories = whole(task.inputs.x), None
     kind = HistGradientBoostingRegressor if task.is_numeric else HistGradientBoostingClassifier
@@ -78,7 +80,9 @@ def trees(task: Task, rounds: int = 100) -> Fit:
     return functools.partial(_fit, task, model, x)
 
 
-def _tree_column(cells: pd.Series) -> np.ndarray:
+def _tree_column(cells: pd.Series, size: int) -> np.ndarray:
+    if size:
+        return vector_matrix(cells, size)
     if not isinstance(cells.dtype, pd.CategoricalDtype):
         return as_numbers(cells).astype("float32")
     codes = cells.cat.codes.to_numpy("int64") + 1

@@ -44,6 +44,7 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
     stages = [frozen.model, served.network] if frozen else [served.network]
     dtype = stages[0].inputs[0].dtype
     preprocess = preprocessor.in_graph(graph) if preprocessor else None
+    embed = frozen.in_graph() if frozen else None
 
     def serve(x: Tensor) -> dict[str, Tensor]:
         if preprocess:
@@ -60,7 +61,7 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
                 crop_to_aspect_ratio=True,
             )
         x = tf.cast(x, dtype)
-        logits = served.in_graph(frozen.model(x, training=False) if frozen else x, prior)
+        logits = served.in_graph(embed(x) if embed else x, prior)
         outputs = {}
         for name, classes in card.classes.items():
             if card.is_numeric:

@@ -36,3 +36,14 @@ def test_an_odd_cell_is_refused_by_its_row_and_a_gap_is_noted(cell):
     cells[7] = cell
     with pytest.raises(ValueError, match="row 7: the feature 'vector' must be a list of 24"):
         load_task(FRAME.assign(vector=cells), target="ripe")
+
+
+def test_a_scan_learns_from_embeddings_and_finds_what_they_lean_on(tmp_path):
+    random = np.random.default_rng(0)
+    ripe = random.integers(2, size=1000)
+    farm = np.where(random.random(1000) < 0.85, ripe, 1 - ripe)
+    vectors = random.normal(size=(1000, 4)) + np.c_[ripe, 5 * farm, 0 * ripe, 0 * ripe]
+    frame = pd.DataFrame({"vector": list(vectors), "farm": farm, "ripe": ripe})
+    found = cmikeras.scan(frame, target="ripe", out=tmp_path, progress=False)
+    assert found.table.flagged["farm"]
+    assert "vector" not in found.table.index

@@ -7,14 +7,20 @@ Each file is written, and then read, in a process of its own. The imports are no
 
 import gzip
 import io
-import subprocess
+import multiprocessing
 import sys
 import tempfile
 import time
 import zipfile
 from pathlib import Path
 
+import numpy as np
+import openpyxl
+import pyarrow as pa
 from memory import peak_megabytes
+from pyarrow import parquet
+
+from cmikeras._data.loading import load_task
 
 MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 
@@ -25,8 +31,6 @@ def packed(path, head, piece, count):
 
 
 def workbook(path, rows, strings=(), after=""):
-    import openpyxl
-
     blank = io.BytesIO()
     openpyxl.Workbook().save(blank)
     with zipfile.ZipFile(blank) as archive:
@@ -45,10 +49,6 @@ def workbook(path, rows, strings=(), after=""):
 
 
 def columnar(path, kind):
-    import numpy as np
-    import pyarrow as pa
-    from pyarrow import parquet
-
     words = pa.DictionaryArray.from_arrays(np.zeros(5000, "int32"), ["word " * 200_000])
     if kind == "string":
         parquet.write_table(pa.table({"note": words}), path, store_schema=False)
@@ -60,8 +60,6 @@ def columnar(path, kind):
 
 
 def arrays(path):
-    import numpy as np
-
     np.savez_compressed(path, x=np.broadcast_to(np.uint8(0), (6, 10**8)))
 
 
@@ -72,7 +70,7 @@ FILES = {
     "rows.csv.gz": lambda path: packed(path, b"y,x\n", b"1,2\n" * 10**6, 100),
     "bytes.csv.gz": lambda path: packed(path, b"y,x\n", (b"1," + b"a" * 997 + b"\n") * 1000, 2000),
     "cells.csv.gz": lambda path: packed(
-        path, ",".join(f"c{n}" for n in range(240)).encode(), (b"\n1" + b",1" * 239) * 1042, 1000
+        path, ",".join(f"c{n}" for n in range(240)).encode(), (b"\n1" + b",1" * 200 + b"," * 39) * 1050, 1000
     ),
     "one line.jsonl.gz": lambda path: packed(path, b'{"y": [', b"1," * 10**6, 200),
     "keys.jsonl.gz": lambda path: packed(
@@ -93,8 +91,6 @@ FILES = {
 
 
 def refuse(path):
-    from cmikeras._data.loading import load_task
-
     start, before = time.process_time(), peak_megabytes()
     try:
         load_task(path, target="y")
@@ -108,14 +104,16 @@ def refuse(path):
         sys.exit("Over 5 seconds or 500 MB, or refused for another reason")
 
 
+def apart(function, path):
+    """A forked process starts with the imports done, and with its own peak of memory."""
+    process = multiprocessing.get_context("fork").Process(target=function, args=(path,))
+    process.start()
+    process.join()
+    return process.exitcode
+
+
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["write"]:
-        for name, write in FILES.items():
-            write(Path(sys.argv[2], name))
-    elif sys.argv[1:]:
-        refuse(Path(sys.argv[1]))
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            subprocess.run([sys.executable, __file__, "write", folder], check=True)
-            runs = [subprocess.run([sys.executable, __file__, Path(folder, n)]) for n in FILES]
-        sys.exit(any(run.returncode for run in runs))
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {Path(folder, name): write for name, write in FILES.items()}
+        failures = [apart(write, path) or apart(refuse, path) for path, write in paths.items()]
+    sys.exit(any(failures))
