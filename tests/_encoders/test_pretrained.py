@@ -40,7 +40,9 @@ def hub():
 def test_a_text_model_knows_words_that_training_never_showed(tmp_path):
     name = f"hf://{MINILM}"
     needed(lambda: Pretrained.find(name))
-    texts = ["I fed the dog", "I drove the truck", "A cat sleeps", "A bus stops"] * 15
+    things = ["dog", "truck", "cat", "bus", "horse", "van", "rabbit", "car", "goat", "taxi"]
+    forms = ["I saw the {}", "A {} stops", "Our {} is old", "That {} again", "One {}", "A big {}"]
+    texts = [form.format(thing) for form in forms for thing in things]
     frame = pd.DataFrame({"note": texts, "topic": ["animal", "vehicle"] * 30})
     result = cmikeras.compare(
         frame, target="topic", text="note", encoder=name, out=tmp_path, **QUICK

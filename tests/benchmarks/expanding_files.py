@@ -70,7 +70,10 @@ FILES = {
     "rows.csv.gz": lambda path: packed(path, b"y,x\n", b"1,2\n" * 10**6, 100),
     "bytes.csv.gz": lambda path: packed(path, b"y,x\n", (b"1," + b"a" * 997 + b"\n") * 1000, 2000),
     "cells.csv.gz": lambda path: packed(
-        path, ",".join(f"c{n}" for n in range(240)).encode(), (b"\n1" + b",1" * 200 + b"," * 39) * 1050, 1000
+        path,
+        ",".join(f"c{n}" for n in range(240)).encode(),
+        (b"\n1" + b",1" * 200 + b"," * 39) * 1050,
+        1000,
     ),
     "one line.jsonl.gz": lambda path: packed(path, b'{"y": [', b"1," * 10**6, 200),
     "keys.jsonl.gz": lambda path: packed(
