@@ -1,6 +1,7 @@
 """The one rule that picks a model. It sees the validation rows alone."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 
 from cmikeras._compare.runs import Run, advice, by_method
@@ -59,6 +60,10 @@ def choose(task: Task, found: Standings) -> str:
         usual, tail = BALANCED, CLEARLY
     else:
         usual, tail = _USUALLY_BEST[task.is_numeric], ONE_ERROR
+    if task.is_numeric and found.merits.get(BASELINE, -math.inf) > found.merits.get(
+        usual, math.inf
+    ):
+        usual = BASELINE
     if usual in found.merits and not found.is_ahead(found.highest, usual, tail):
         return usual
     return found.highest

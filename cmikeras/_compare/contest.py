@@ -16,11 +16,12 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from cmikeras import __version__
-from cmikeras._compare.runs import Run
+from cmikeras._compare.runs import Run, scored_part
 from cmikeras._core.files import atomic_path
+from cmikeras._core.methods import BASELINE, METHODS
 from cmikeras._core.runs import Json, run_key, run_once
 from cmikeras._core.types import Config, Outputs
-from cmikeras._data.splits import MEASURED_PARTS
+from cmikeras._data.splits import MEASURED_PARTS, PARTS
 from cmikeras._data.task import Task
 from cmikeras._entrants.entrant import Entrant, Saveable
 from cmikeras._entrants.lanes import recorded_advice, side_by_side
@@ -110,8 +111,9 @@ def _record(task: Task, entrant: Entrant, seed: int, stem: Path) -> Json:
     except FloatingPointError as error:
         return {"files": {}, "warnings": [str(error)], "seconds": time.monotonic() - start}
     arrays: Config = {}
-    for part in MEASURED_PARTS:
-        outputs = fitted.outputs(task.rows(task.split[part])[0])
+    is_base = entrant.method.training == METHODS[BASELINE].training
+    for part in PARTS if is_base else MEASURED_PARTS:
+        outputs = fitted.outputs(task.rows(scored_part(task, part))[0])
         for index, each in enumerate(outputs.values()):
             arrays[f"{part}_{index}"] = np.asarray(each, "float32")
     files = {}
@@ -130,7 +132,8 @@ def _read_outputs(stem: Path, labels: list[str]) -> dict[str, Outputs]:
     with np.load(stem.with_suffix(".npz")) as arrays:
         return {
             part: {name: arrays[f"{part}_{index}"] for index, name in enumerate(labels)}
-            for part in MEASURED_PARTS
+            for part in PARTS
+            if f"{part}_0" in arrays
         }
 
 

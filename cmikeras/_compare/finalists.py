@@ -63,7 +63,9 @@ def finalist(task: Task, runs: Sequence[Run], *, average: bool) -> Finalist:
         members = [max(members, key=lambda run: _merit(task, run))]
     pooled = dataclasses.replace(
         members[0],
-        outputs={part: _mean([run.outputs[part] for run in members]) for part in MEASURED_PARTS},
+        outputs={
+            part: _mean([run.outputs[part] for run in members]) for part in members[0].outputs
+        },
         warnings=[text for run in runs for text in run.warnings],
         seconds=float(np.mean([run.seconds for run in runs])),
         seeds=sum(bool(run.outputs) for run in runs),

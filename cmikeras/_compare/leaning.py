@@ -4,21 +4,21 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
-from cmikeras._compare.runs import Run
+from cmikeras._compare.runs import Run, scored_part
 from cmikeras._data.scoring import is_linked, shows_training_mix
 from cmikeras._data.splits import MEASURED_PARTS
 from cmikeras._data.task import Task
 from cmikeras.evaluation._stake import Stake, at_stake, pair_counts
 
-_LEVEL = 0.025
+_LEVEL = 0.05
 _NEGLIGIBLE = 0.001  # Of AUC.
 
 
 @dataclasses.dataclass(frozen=True)
 class Leaning:
-    """The pair of target and nuisance with the most at stake."""
+    """The pair of target and nuisance with the clearest leaning."""
 
     leans: bool
     is_linked: bool
@@ -28,16 +28,52 @@ class Leaning:
 
 
 def find_leaning(task: Task, base: Run) -> Leaning | None:
-    """On all rows that Base did not learn from. None if that cannot be measured."""
+    """None if it cannot be measured. What is at stake comes from rows that Base did not learn."""
     pairs = [(target, nuisance) for target in task.targets for nuisance in task.nuisances]
     stakes = {pair: _stake(task, base, *pair, MEASURED_PARTS) for pair in pairs if task.has_groups}
-    lows = {pair: stake.interval(_LEVEL / len(pairs))[0] for pair, stake in stakes.items()}
-    lows = {pair: low for pair, low in lows.items() if not np.isnan(low)}
-    if not lows:
+    pulls = {pair: _pull(task, base, *pair) for pair in stakes if not np.isnan(stakes[pair].value)}
+    if not pulls:
         return None
-    pair, linked = max(lows, key=lows.__getitem__), is_linked(task)
-    leans = linked and lows[pair] > 0 and stakes[pair].value > _NEGLIGIBLE
+    pair, linked = max(pulls, key=pulls.__getitem__), is_linked(task)
+    is_pulled = pulls[pair] > stats.norm.isf(_LEVEL / len(pairs))
+    leans = linked and is_pulled and stakes[pair].interval()[1] > _NEGLIGIBLE
     return Leaning(bool(leans), linked, *pair, stakes[pair])
+
+
+def _pull(task: Task, base: Run, target: str, nuisance: str) -> float:
+    """In standard errors, how far the scores within a class follow what the nuisance suggests.
+
+    That is steadier than a difference of two AUCs. Training rows count too: Base never saw the
+    nuisance's labels, so its scores there can follow them only through the inputs.
+    """
+    link = _link(task, target, nuisance)
+    suggested = (link / link.sum(axis=0).clip(1)).T  # `(values, classes)`
+    products, units = [], []
+    for part, outputs in base.outputs.items():
+        rows = scored_part(task, part)
+        classes, values = (task.groups.labels[name][rows] for name in (target, nuisance))
+        scores = special.log_softmax(outputs[target].astype(float), axis=1)
+        for each in np.unique(classes[(classes >= 0) & (values >= 0)]):
+            own = (classes == each) & (values >= 0)
+            ranks = stats.norm.ppf(stats.rankdata(scores[own], axis=0) / (own.sum() + 1))
+            hints = suggested[values[own]] - suggested[values[own]].mean(axis=0)
+            products.append(np.sum((ranks - ranks.mean(axis=0)) * hints, axis=1))
+            units.append(rows[own] if task.subjects is None else task.subjects[rows[own]])
+    totals = np.bincount(np.concatenate(units), np.concatenate(products))
+    return float(totals.sum() / max(np.linalg.norm(totals), 1e-12))
+
+
+def _link(task: Task, target: str, nuisance: str | None) -> np.ndarray:
+    """`(classes, values)`: the counts that show how the two go together in training."""
+    classes = task.groups.labels[target]
+    values = task.groups.labels[nuisance] if nuisance else np.zeros_like(classes)
+    rows = task.split["train"] if shows_training_mix(task) else slice(None)
+    link, counts = (
+        np.zeros((classes.max() + 1, values.max() + 1)),
+        pair_counts(classes[rows], values[rows]),
+    )
+    link[: len(counts), : counts.shape[1]] = counts
+    return link
 
 
 def auc_as_trained(task: Task, run: Run) -> float:
@@ -53,14 +89,10 @@ def _stake(task: Task, run: Run, target: str, nuisance: str | None, parts: Seque
     values = task.groups.labels[nuisance] if nuisance else np.zeros_like(classes)
     rows = np.concatenate([task.split[part] for part in parts])
     logits = np.concatenate([run.outputs[part][target] for part in parts]).astype(float)
-    shown = np.isin(np.arange(len(classes)), task.split["train"]) | (not shows_training_mix(task))
-    link = np.zeros((classes.max() + 1, values.max() + 1))
-    counts = pair_counts(classes[shown], values[shown])
-    link[: len(counts), : counts.shape[1]] = counts
     return at_stake(
         special.log_softmax(logits, axis=1),
         classes[rows],
         values[rows],
         subjects=None if task.subjects is None else task.subjects[rows],
-        counts=link,
+        counts=_link(task, target, nuisance),
     )

@@ -11,12 +11,14 @@ from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Outputs
 from cmikeras._data.task import Task
 
+_TRAINING_ROWS = 5000
+
 
 @dataclasses.dataclass(frozen=True)
 class Run:
     method: str
     seed: int
-    outputs: dict[str, Outputs]  # For the rows of "validation" and "test". Empty if it broke down.
+    outputs: dict[str, Outputs]  # For the rows of each `scored_part`. Empty if it broke down.
     warnings: list[str]
     seconds: float
     model: Path | None  # None for an entrant that is shown for reference.
@@ -27,6 +29,12 @@ class Run:
         """The outputs for the rows `task.measured(part)`."""
         places = np.searchsorted(task.split[part], task.measured(part))
         return select(self.outputs[part], places)
+
+
+def scored_part(task: Task, part: str) -> np.ndarray:
+    """The rows that a run gives outputs for. Only Base gives any for training rows."""
+    rows = task.split[part]
+    return rows[:: -(-len(rows) // _TRAINING_ROWS)] if part == "train" else rows
 
 
 def by_method(runs: Sequence[Run]) -> dict[str, list[Run]]:

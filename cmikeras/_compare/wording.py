@@ -42,6 +42,11 @@ def _leaning(verdict: Verdict) -> str:
     stake, pair = found.stake, f"“{found.target}” and “{found.nuisance}”"
     low, high = (100 * end for end in stake.interval())
     doubt = f"(95% interval {low:.1f} to {high:.1f})"
+    if found.leans and low <= 0:
+        return (
+            f"Yes: within each class, its scores follow “{found.nuisance}”. These rows are too few "
+            f"to tell how much is at stake, but it is at most {high:.1f} points of AUC."
+        )
     if found.leans:
         return (
             f"Yes. If the link between {pair} went away, its AUC would fall by "
@@ -50,8 +55,8 @@ def _leaning(verdict: Verdict) -> str:
     if not found.is_linked:
         return f"No. The training rows show no link between {pair}, so there is none to lean on."
     return (
-        f"No leaning shows. {pair} are linked, but no more of its AUC is at stake than chance "
-        f"would give: {100 * stake.value:.1f} points {doubt}."
+        f"No leaning shows. {pair} are linked, but within each class its scores follow "
+        f"“{found.nuisance}” no more than chance would have it, or too little to matter."
     )
 
 

@@ -67,11 +67,14 @@ class Regression(Entrant):
             ]
         return self._train(task, rows, seed, Method("", "", "", self.method.penalty))
 
-    def _judge(self, task: Task, standard: Outputs) -> float:
-        """Of outputs for the validation rows, in the standard units that models learn."""
+    def _judge(self, task: Task, standard: Outputs, *, flat: bool = False) -> float:
+        """Of outputs for the validation rows, in the standard units that models learn.
+
+        A constrained head's error is `flat` over the mixes, and the steadiest is that as trained.
+        """
         scales = _scales(task)
         outputs = {name: scales[name].in_units(standard[name]) for name in task.targets}
-        return (plain_error if self._is_ordinary else worst_error)(task, outputs)
+        return (plain_error if flat or self._is_ordinary else worst_error)(task, outputs)
 
     def _directions(self, task: Task, name: str, rows: np.ndarray) -> np.ndarray | None:
         """What a solved head's outputs must be uncorrelated with, for each of `rows`."""
@@ -96,7 +99,10 @@ class Regression(Entrant):
                 barred.append(
                     Barred(slice(place, place + 1), linear.design.transposed_times(found))
                 )
-        sizes, judge = dict.fromkeys(task.targets, 1), functools.partial(self._judge, task)
+        sizes, judge = (
+            dict.fromkeys(task.targets, 1),
+            functools.partial(self._judge, task, flat=bool(barred)),
+        )
         return _in_units(
             task, best_on_path(task, linear, loss, sizes, barred, judge, curvature=1.0)
         )

@@ -2,12 +2,12 @@
 
 A mix is a set of pairs of a target and its nuisances. The uncorrelated one pairs them at random,
 and the reversed one gives each row the target of the mirrored rank. Both keep every label's own
-distribution. A regression of the errors on the labels carries the scored rows over to such pairs,
-and the means of what it leaves, by cell, correct it.
+distribution. Regressions of the errors and of their squares on the labels carry the scored rows
+over to such pairs, and the means of what those leave, by cell, correct them.
 """
 
 import dataclasses
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import stats
@@ -19,12 +19,12 @@ from cmikeras.evaluation._intervals import Estimate
 MIXES = {"as_trained": 1, "uncorrelated": 0, "reversed": -1}
 MIN_SUPPORT = 30  # Rows' worth.
 _PAIRS = 20_000
-_DRAWS = 200
+_DRAWS = 100  # Each leaves out a fold of the rows.
 
 
 @dataclasses.dataclass(frozen=True)
 class ErrorScores:
-    squares: np.ndarray  # `(mixes, 1 + draws)`: the mean squared error, and its bootstrap.
+    squares: np.ndarray  # `(mixes, 1 + draws)`: the mean squared error, and its jackknife.
     support: float  # How many rows' worth the reversed mix rests on.
 
     @classmethod
@@ -54,7 +54,7 @@ class ErrorScores:
         return self.squares[self.squares[:, 0].argmax()]
 
     def _factor(self, tail: float) -> float:
-        return stats.t.isf(tail, max(self.support / 2, 2))  # Squares are skewed.
+        return stats.t.isf(tail, max(self.support / 8, 3))  # Squares are skewed.
 
     def _is_positive(self, values: np.ndarray, tail: float) -> bool:
         return bool(values[0] > self._factor(tail) * values[1:].std())
@@ -82,9 +82,12 @@ class Mixes:
         rows = order[np.linspace(0, len(order) - 1, _PAIRS).round().astype(int)]
         paired = {name: values[rows] for name, values in nuisances.items()}
         ordered = target[rows]
-        self._moments, self._shares = [], []
+        self._rows, self._pairs = len(target), []
+        self._moments, self._means, self._shares = [], [], []
         for partners in (ordered, random.permutation(ordered), ordered[::-1]):
             features, cells = self._describe(partners, paired)
+            self._pairs.append(features)
+            self._means.append(features.mean(axis=0))
             self._moments.append(features.T @ features / _PAIRS)
             self._shares.append(np.bincount(cells, minlength=self._cell_count) / _PAIRS)
 
@@ -95,7 +98,8 @@ class Mixes:
     def _describe(self, target: np.ndarray, nuisances: Labels) -> tuple[np.ndarray, np.ndarray]:
         features, cells = [self._target.curves(target)], self._target.cells(target)
         for name, scale in self._nuisances.items():
-            features.append(scale.features(nuisances[name]))
+            own = scale.features(nuisances[name])
+            features += [own, own * features[0][:, :1]]
             cells = cells * scale.size + scale.cells(nuisances[name])
         return np.hstack(features), cells
 
@@ -116,44 +120,59 @@ class Mixes:
             if subjects is None
             else np.unique(subjects, return_inverse=True)[1]
         )
-        random, draws = np.random.default_rng(0), _DRAWS * intervals
-        squares = [self._squares(features, cells, errors, np.ones(len(cells)))]
-        for _ in range(draws):
-            weights = random.exponential(size=units.max() + 1)[units]
-            squares.append(self._squares(features, cells, errors, weights))
-        found = np.array([value for value, _ in squares]).T
-        # The bootstrap understates the spread of a small cell, and sees none in an empty one.
-        lacking = squares[0][1] * 2 / (counts * (counts + 1)).clip(2)
-        noise = random.normal(size=(len(counts), draws)) * np.sqrt(lacking)[:, None]
-        found[:, 1:] += np.array(self._shares) @ noise
+        random = np.random.default_rng(0)
+        fit = self._fit(features, cells, errors, np.ones(len(cells)))
+        found = self._squares(fit)[:, None]
+        if intervals:
+            folds = (random.permutation(units.max() + 1) % _DRAWS)[units]
+            fits = (self._fit(features, cells, errors, folds != fold) for fold in range(_DRAWS))
+            without = np.array([self._squares(each) for each in fits]).T
+            spread = (without - without.mean(axis=1, keepdims=True)) * (_DRAWS - 1) ** 0.5
+            found = np.hstack([found, found + spread + self._unseen_noise(fit, counts, random)])
         return ErrorScores(found, float(1 / np.sum(self._shares[-1] ** 2 / counts.clip(0.5))))
 
-    def _squares(
+    def _fit(
         self, features: np.ndarray, cells: np.ndarray, errors: np.ndarray, weights: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each mix's mean squared error, and the variance of one row's part in each cell."""
+    ) -> "_Fit":
         weighted = features.T * weights
-        fit = np.linalg.solve(weighted @ features + np.eye(len(weighted)) / 10, weighted @ errors)
-        rest = errors**2 - (features @ fit) ** 2
+        solver = np.linalg.solve(weighted @ features + np.eye(len(weighted)), weighted)
+        bias = solver @ errors
+        rest = errors**2 - (features @ bias) ** 2
+        spread = solver @ rest
+        rest -= features @ spread
+        shape = (self._target.size, -1)
         totals, sums, squares = (
-            np.bincount(cells, weights * rest**power, self._cell_count).reshape(
-                self._target.size, -1
-            )
+            np.bincount(cells, weights * rest**power, self._cell_count).reshape(shape)
             for power in range(3)
         )
-        # An empty cell takes the mean of its range of the target.
-        in_range = totals.sum(axis=1, keepdims=True)
-        usual, second = (
-            np.where(
-                in_range > 0,
-                each.sum(axis=1, keepdims=True) / in_range.clip(1e-9),
-                each.sum() / totals.sum(),
-            )
-            for each in (sums, squares)
+        in_range = totals.sum(axis=1)
+        variances = np.where(in_range > 0, squares.sum(axis=1) / in_range.clip(1e-9), rest.var())
+        means = (sums / totals.clip(1e-9)).ravel()
+        return _Fit(bias, spread, means, np.repeat(variances, totals.shape[1]))
+
+    def _squares(self, fit: "_Fit") -> np.ndarray:
+        """Each mix's mean squared error."""
+        squared_bias = np.array(self._moments) @ fit.bias @ fit.bias
+        return (
+            squared_bias + np.array(self._means) @ fit.spread + np.array(self._shares) @ fit.means
         )
-        means = np.where(totals > 0, sums / totals.clip(1e-9), usual).ravel()
-        found = np.array(self._moments) @ fit @ fit + np.array(self._shares) @ means
-        return found, np.repeat((second - usual**2).clip(0), totals.shape[1])
+
+    def _unseen_noise(
+        self, fit: "_Fit", counts: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        """What the jackknife misses: the spread of small cells, and of the mixes themselves."""
+        lacking = fit.variances * 2 / (counts * (counts + 1)).clip(2)
+        by_cell = random.normal(size=(len(counts), _DRAWS)) * np.sqrt(lacking)[:, None]
+        by_pair = [(each @ fit.bias) ** 2 + each @ fit.spread for each in self._pairs]
+        of_mixes = np.std(by_pair, axis=1)[:, None] * random.normal(size=_DRAWS) / self._rows**0.5
+        return np.array(self._shares) @ by_cell + of_mixes
+
+
+class _Fit(NamedTuple):
+    bias: np.ndarray  # The error's regression on the features.
+    spread: np.ndarray  # That of the squared error which the bias leaves.
+    means: np.ndarray  # Of what both leave, in each cell.
+    variances: np.ndarray  # Of the same, in each cell's range of the target.
 
 
 class Scale:

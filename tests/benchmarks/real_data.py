@@ -29,7 +29,8 @@ def peers(task, data):
     rows = task.split["train"][task.groups.numbers[task.split["train"]] >= 0]
     (target,) = task.targets.values()
     weights = compute_sample_weight("balanced", task.groups.numbers[rows])
-    for_trees, for_lines = peer_inputs(task, data)
+    features = data[task.inputs.columns] if task.inputs.columns else data
+    for_trees, for_lines = peer_inputs(features, task.split["train"])
     models = {
         f"logistic, C={c:g}": (LogisticRegression(C=c, max_iter=300), for_lines) for c in STRENGTHS
     }

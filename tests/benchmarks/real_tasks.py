@@ -20,7 +20,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import StandardScaler
 from sklego.datasets import load_abalone, load_arrests
 
-from cmikeras._data.images import list_images, read_images
+from cmikeras._data.image_names import list_images
+from cmikeras._data.image_rows import ImageRows
 from cmikeras._encoders.pretrained import Pretrained
 
 SHAPE = (112, 112, 3)
@@ -35,7 +36,9 @@ def embedded(folder, name, images):
     path = folder / f"{name}_dino.npz"
     if not path.exists():
         files = list_images(folder / images)
-        pixels = read_images([str(folder / images / each) for each in files], SHAPE, progress=True)
+        pixels = ImageRows(
+            [str(folder / images / each) for each in files], SHAPE, None, progress=True
+        )
         frozen = Pretrained.find(str(folder / "dinov2-small")).for_images(SHAPE[:2])
         np.savez(path, x=frozen.embed_array(pixels, progress=True), file=files)
     with np.load(path) as found:
@@ -114,9 +117,8 @@ CLASSES = {
 }
 
 
-def peer_inputs(task, data):
+def peer_inputs(data, train):
     """What trees take, or None, and what a linear model takes. Scaling knows the training rows."""
-    train = task.split["train"]
     if isinstance(data, np.ndarray):
         scaled = StandardScaler().fit(data[train]).transform(data)
         return scaled, scaled
@@ -124,8 +126,7 @@ def peer_inputs(task, data):
         return None, TfidfVectorizer(ngram_range=(1, 2)).fit(data.text.iloc[train]).transform(
             data.text
         )
-    x = data[task.inputs.columns]
-    x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
+    x = data.astype(dict.fromkeys(data.select_dtypes(exclude="number"), "category"))
     wide = pd.get_dummies(x, dtype=float)
     wide = wide.fillna(wide.iloc[train].median())
     return x, StandardScaler().fit(wide.iloc[train]).transform(wide)
