@@ -79,4 +79,4 @@ def _errors(ax: Axes, verdict: NumberVerdict) -> None:
         ylabel="Root mean squared test error",
         xlim=(-0.4, len(mixes) - 0.6),
     )
-    ax.legend(frameon=False, fontsize=8)
+    ax.legend(frameon=False, fontsize=8, loc="upper left")

@@ -1,10 +1,12 @@
-"""Time `compare` on the numeric columns of the census table, against release 0.2.0.
+"""Time the default `compare` against release 0.3.0, and a numeric target against classes.
 
-Run as `python tests/benchmarks/bench_compare.py ADULT_CSV` in a clone, on a quiet machine. Each
-comparison is a whole new process, imports and report included.
+python tests/benchmarks/bench_compare.py adult.csv.gz [CELEBA_FOLDER ENCODER] [--memory]
+
+Run it in a clone, on a quiet machine. Each comparison is a whole new process, with its imports and
+its report. CelebA's embeddings must be in the cache, so run that part twice.
 """
 
-import json
+import argparse
 import os
 import shutil
 import subprocess
@@ -15,9 +17,9 @@ import time
 from pathlib import Path
 from statistics import median
 
-RELEASE = "f28e81d"
-METHODS = ["base", "mi", "cmi", "weights", "logits", "dro", "dfr", "cmi+logits"]
+RELEASE = "6b1b78e"
 ROOT = Path(__file__).resolve().parents[2]
+METHODS = "base,mi,cmi,weights,logits,dro,dfr,cmi+logits"
 
 
 def numeric_census(path):
@@ -27,39 +29,26 @@ def numeric_census(path):
     return table[[*table.select_dtypes("number"), "income", "sex", "split"]]
 
 
-def compare(path, seeds):
-    """The child's job. Both releases store each run's guesses, from which its accuracy follows."""
-    import numpy as np
-    from memory import peak_megabytes
-
-    import cmikeras
-
-    table = numeric_census(path)
-    with tempfile.TemporaryDirectory() as out:
-        options = {"methods": METHODS, "seeds": seeds, "out": out, "progress": False}
-        cmikeras.compare(table, attributes=["income", "sex"], **options)
-        records = [json.loads(file.read_text()) for file in Path(out).glob("runs/*.json")]
-    test, rows = table[table.split == "test"], []
-    for record in records:
-        method, result = record["settings"]["method"], record["result"]
-        guesses = (result.get("guesses") or result["predictions"])["test"]
-        name = method if isinstance(method, str) else method["title"]
-        hits = [np.unique(test[key], return_inverse=True)[1] == guesses[key] for key in guesses]
-        rows.append((name, float(np.mean(hits))))
-    print(json.dumps({"peak": peak_megabytes(), "accuracy": rows}))
-
-
 def timed(command, **options):
     start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, **options)
     return time.perf_counter() - start, done.stdout
 
 
-def in_child(path, seeds, source, **environment):
-    command = [sys.executable, __file__, path, str(seeds)]
-    environment = {**os.environ, "PYTHONPATH": str(source), **environment}
-    seconds, printed = timed(command, env=environment, check=True)
-    return {"seconds": seconds, **json.loads(printed.splitlines()[-1])}
+def compare(source, *arguments):
+    """The command's seconds and peak megabytes, with the package from `source`."""
+    environment = {**os.environ, "PYTHONPATH": str(source), "CMIKERAS_PRECISION": "float32"}
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "cmikeras", "compare", *map(str, arguments), "--quiet"]
+        start = time.perf_counter()
+        child = subprocess.Popen(command, env=environment, cwd=out, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def report(name, first, second):
+    print(f"{name}: {first[0]:.1f} s against {second[0]:.1f} s, ratio {first[0] / second[0]:.2f}")
 
 
 def start_times():
@@ -72,32 +61,42 @@ def start_times():
         print(f"{name}: {value:.2f} s, {value / seconds['import keras']:.1%} of `import keras`")
 
 
-def main(path):
-    start_times()
+def main():
+    import pandas as pd
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("census", type=lambda path: Path(path).resolve())
+    parser.add_argument("celeba", nargs="?", type=lambda path: Path(path).resolve())
+    parser.add_argument("encoder", nargs="?", default="hf://facebook/dinov2-small")
+    parser.add_argument("--memory", action="store_true")
+    given = parser.parse_args()
+    jobs = {"Census": [given.census, "--target=income", "--nuisance=sex"]}
+    if given.celeba:
+        jobs["CelebA"] = [
+            given.celeba / "img_align_celeba",
+            f"--labels={given.celeba / 'list_attr_celeba.txt'}",
+            f"--split={given.celeba / 'list_eval_partition.txt'}",
+            f"--encoder={given.encoder}",
+            *("--target=Blond_Hair", "--nuisance=Male"),
+        ]
     with tempfile.TemporaryDirectory() as folder:
         archive = Path(folder, "release.zip")
         subprocess.run(["git", "archive", "-o", archive, RELEASE, "cmikeras"], cwd=ROOT, check=True)
         shutil.unpack_archive(archive, folder)
-        jobs = {"0.2.0": in_child(path, 3, folder)}
-    jobs["now"] = in_child(path, 3, ROOT)
-    jobs["now, one run at a time"] = in_child(path, 3, ROOT, LOKY_MAX_CPU_COUNT="1")
-    for name, job in jobs.items():
-        speed = jobs["0.2.0"]["seconds"] / job["seconds"]
-        print(f"{name}: {job['seconds']:.1f} s ({speed:.2f} times as fast), {job['peak']:.0f} MB")
-    few, many = (in_child(path, seeds, ROOT)["peak"] for seeds in (1, 12))
-    print(f"Peak after 8 runs {few:.0f} MB, after 96 {many:.0f} MB: {many / few:.3f}")
-
-    import pandas as pd
-
-    from cmikeras._core import methods
-
-    titles = {name: methods.METHODS[name].title for name in METHODS}
-    spans = {
-        name: pd.DataFrame(jobs[name]["accuracy"]).replace(titles).groupby(0)[1].agg(["min", "max"])
-        for name in ("0.2.0", "now")
-    }
-    print("Test accuracy over the seeds:", pd.concat(spans, axis=1).round(4), sep="\n")
+        for name, job in jobs.items():
+            report(f"{name}, 0.3.0 against now", compare(folder, *job), compare(ROOT, *job))
+        people, table = pd.read_csv(given.census), Path(folder, "hours.csv")
+        people.assign(long=people.hours_per_week > 40).to_csv(table, index=False)
+        hours = compare(ROOT, table, "--target=hours_per_week", "--ignore=long", "--nuisance=sex")
+        long = compare(ROOT, table, "--target=long", "--ignore=hours_per_week", "--nuisance=sex")
+        report("Hours a week as a number against two classes", hours, long)
+        if given.memory:
+            numeric_census(given.census).to_csv(table, index=False)
+            job = [table, "--attributes=income,sex", f"--methods={METHODS}", "--encoder=mlp"]
+            few, many = (compare(ROOT, *job, f"--seeds={seeds}")[1] for seeds in (1, 12))
+            print(f"Peak after 8 runs {few:.0f} MB, after 96 {many:.0f} MB: {many / few:.3f}")
+    start_times()
 
 
 if __name__ == "__main__":
-    compare(sys.argv[1], int(sys.argv[2])) if len(sys.argv) > 2 else main(sys.argv[1])
+    main()

@@ -1,6 +1,6 @@
 """Whether the figures of `compare` are those of `predict`, on the census table (UCI Adult).
 
-python tests/benchmarks/census_verdict.py adult.csv.gz OUT [SEEDS] [METHODS]
+python tests/benchmarks/census_verdict.py adult.csv.gz OUT [METHODS]
 
 The table needs the columns `income`, `sex` and `split`.
 """
@@ -13,13 +13,12 @@ import pandas as pd
 import cmikeras
 
 
-def main(path, out, seeds="1", methods=None):
+def main(path, out, methods=None):
     people = pd.read_csv(path)
     result = cmikeras.compare(
         people,
         target="income",
         nuisance="sex",
-        seeds=int(seeds),
         methods=methods and methods.split(","),
         out=out,
         overwrite=True,

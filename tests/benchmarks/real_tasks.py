@@ -40,9 +40,9 @@ def embedded(folder, name, images):
             [str(folder / images / each) for each in files], SHAPE, None, progress=True
         )
         frozen = Pretrained.find(str(folder / "dinov2-small")).for_images(SHAPE[:2])
-        np.savez(path, x=frozen.embed_array(pixels, progress=True), file=files)
+        np.savez(path, x=frozen.embed_array(pixels, progress=True), files=files)
     with np.load(path) as found:
-        return found["x"], found["file"]
+        return found["x"], found["files"]
 
 
 def read(folder, name):
