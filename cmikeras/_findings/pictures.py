@@ -79,15 +79,11 @@ def _measure(images: np.ndarray, black: float, white: float) -> pd.DataFrame:
     light = sum(channels) / 3
     brightness = np.mean(light, axis=(1, 2))
     floor = np.maximum(brightness, _TINY)
-    rim = max(1, min(small.shape[1:3]) // 8)
-    inner = np.ones(small.shape[1:3], bool)
-    inner[rim:-rim, rim:-rim] = False
     spread = np.maximum.reduce(channels) - np.minimum.reduce(channels)
     measured = {
         "brightness": brightness,
         "contrast": np.std(light, axis=(1, 2)) / floor,
         "saturation": spread.mean(axis=(1, 2)) / floor,
-        "border": np.asarray(light)[:, inner].mean(axis=1) / floor,
         "sharpness": _sharpness(images),
     }
     for name, channel in zip(_COLOURS, channels, strict=True):

@@ -42,12 +42,9 @@ def merge(findings: Sequence[Finding]) -> list[Finding]:
     samples = [_Sample.of(each.candidate) for each in first]
     leaders: dict[int, Finding] = {}
     for at, finding in enumerate(first):
-        is_vague = finding.candidate.kind == "clusters"
-        same = (
-            other
-            for other, leader in leaders.items()
-            if _agree(samples[other], samples[at], is_vague and leader.candidate.kind != "clusters")
-        )
+        # Clusters that divide the rows by something, and then further, add nothing to it.
+        one_way = finding.candidate.kind == "clusters"
+        same = (other for other in leaders if _agree(samples[other], samples[at], one_way))
         twin = next(same, None)
         if twin is None:
             leaders[at] = finding

@@ -15,14 +15,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image, ImageOps
 from scipy import ndimage
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklego.datasets import load_abalone, load_arrests
 
 import cmikeras
-from cmikeras._data.images import list_images, read_images
-from cmikeras._data.rows import whole
-from cmikeras._data.tables import read_table
 
 SEEDS, AGREEMENT = 10, 0.85
 
@@ -39,9 +37,12 @@ def marks(random, y, agreement=AGREEMENT):
 def count(title, wanted, trial):
     """`trial(random)` gives a scan's table. A finding counts under its own name alone."""
     tables = [trial(np.random.default_rng(seed)) for seed in range(SEEDS)]
-    places = [[*table.index[table.flagged], wanted].index(wanted) + 1 for table in tables]
-    found = [wanted in table.index[:3] and table.flagged[wanted] for table in tables]
-    print(f"{title}: flagged among the first three in {sum(found)} of {SEEDS}; places {places}")
+    places = [[*table.index, wanted].index(wanted) + 1 for table in tables]
+    flagged = sum(table.flagged.get(wanted, False) for table in tables)
+    print(
+        f"{title}: among the first three in {sum(place <= 3 for place in places)} of {SEEDS}, and "
+        f"flagged in {flagged}. Places {places} of {len(tables[0])}"
+    )
 
 
 def tables(path):
@@ -93,11 +94,11 @@ def digits():
 
 def faces(root, encoder):
     """Every seed draws from the same 600 faces, so that each form of them is embedded once."""
-    folder = Path(root, "img_align_celeba")
-    files = list_images(folder)[:600]
-    x = whole(read_images([str(folder / file) for file in files], (112, 112, 3), progress=False))
-    labels = read_table(Path(root, "list_attr_celeba.txt")).frame
-    labels = labels.set_index(labels.columns[0]).loc[files].astype(int).reset_index(drop=True) > 0
+    files = sorted(Path(root, "img_align_celeba").iterdir())[:600]
+    bilinear = Image.Resampling.BILINEAR
+    x = np.stack([ImageOps.fit(Image.open(file), (112, 112), bilinear) for file in files])
+    labels = pd.read_csv(Path(root, "list_attr_celeba.txt"), sep=r"\s+", skiprows=1)
+    labels = labels.loc[[file.name for file in files]].reset_index(drop=True) > 0
     darker = (0.5 * x).astype("uint8")
 
     def trial(random):
