@@ -155,6 +155,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--labels", metavar="TABLE", help="the labels, unless the data holds them")
     add("--target", type=_names, metavar="A,B", help="the columns to predict")
     add("--nuisance", type=_names, metavar="A,B", help="the columns not to lean on")
+    add("--discover", action="store_true", help="infer the groups; a nuisance then only scores")
     add("--attributes", type=_names, metavar="A,B", help="instead: label columns, all predicted")
     add("--numeric", action="store_true", default=None, help="the targets are numbers")
     add("--subject", metavar="COLUMN", help="rows that share it stay in one part of the split")

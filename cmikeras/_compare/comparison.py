@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from cmikeras._compare.choosing import choose, standings
 from cmikeras._compare.digits import digit_task
+from cmikeras._compare.inferred import check_discover, infer_groups
 from cmikeras._compare.number_verdict import NumberVerdict, reach_number_verdict
 from cmikeras._compare.report import AnyVerdict, check_folder, in_words, write_outputs
 from cmikeras._compare.result import Comparison
@@ -40,6 +41,7 @@ def compare(
     *,
     target: Names = None,
     nuisance: Names = None,
+    discover: bool = False,
     attributes: Names = None,
     numeric: bool | None = None,
     text: Names = None,
@@ -74,6 +76,8 @@ def compare(
         nuisance: The columns that the model should not lean on. With the targets they form the
             groups. They are no features, and new rows need not hold them. Numbers such as ages
             are cut into four ranges. A finding of `scan`, such as "term:nobody", serves too.
+        discover: Whether to infer the groups, for one target of classes. If they look like label
+            noise, only the classes are balanced. A `nuisance` then serves only to score.
         attributes: Instead of those two, label columns that are all targets. By default all
             columns of `labels` but those of file names and the split. Only numbers are then
             features.
@@ -153,9 +157,14 @@ def compare(
         )
         task = with_findings(task, findings, sources)
         del sources
+    check_discover(discover, task)
     pa.default_memory_pool().release_unused()  # It would keep the room of a file's cells.
     prepared, network, preparation = prepare(encoder, task, progress=progress)
-    task = with_clusters(prepared, findings, task, preparation)
+    prepared, inferred = with_clusters(prepared, findings, task, preparation), None
+    if discover:
+        prepared, inferred = infer_groups(prepared, task, preparation)
+        methods = inferred.methods(methods)
+    task = prepared
     setup = make_setup(task, network, steps, batch_size, learning_rate)
     entrants, skipped = choose_entrants(task, setup, methods)
     notes = [*task.notes, *network.notes, *skipped]
@@ -172,7 +181,9 @@ def compare(
         setup, later = pilot(task, setup, folder / "runs", progress=progress)
         entrants = choose_entrants(task, setup, methods)[0]
     finalists = run_rounds(task, entrants, seeds, folder / "runs", progress=progress)
-    verdict, leans = _judge(task, [each.run for each in finalists.values()])
+    runs = [each.run for each in finalists.values()]
+    verdict, leans = _judge(task, runs)
+    inferred = inferred and inferred.scored(task, runs)
     later += verdict.notes
     _show(later, progress)
 
@@ -180,7 +191,7 @@ def compare(
     winner = finalists[verdict.chosen.method]
     measured = verdict.for_card() if isinstance(verdict, NumberVerdict) else {}
     save = functools.partial(winner.write, task=task, preparation=preparation, measured=measured)
-    write_outputs(folder, verdict, notes + later, setup, save)
+    write_outputs(folder, verdict, notes + later, setup, save, inferred)
     for place in (folder, folder / "runs"):
         remove_leftovers(place, start)
     return Comparison(
@@ -188,7 +199,7 @@ def compare(
         verdict.curves,
         verdict.groups,
         verdict.chosen.method,
-        in_words(verdict),
+        in_words(verdict, inferred),
         notes + later,
         folder / "report.html",
         folder / "model.keras",

@@ -6,12 +6,12 @@ import io
 from collections.abc import Callable
 from pathlib import Path
 
-import jinja2
 import keras
 from matplotlib.figure import Figure
 
 from cmikeras import __version__
 from cmikeras._compare.figures import summary_figure
+from cmikeras._compare.inferred import Inferred, inferred_recommendation
 from cmikeras._compare.number_figures import number_figure
 from cmikeras._compare.number_verdict import NumberVerdict
 from cmikeras._compare.number_wording import amount, number_recommendation
@@ -20,6 +20,7 @@ from cmikeras._compare.wording import recommendation
 from cmikeras._core.files import atomic_path
 from cmikeras._core.groups import select
 from cmikeras._core.methods import METHODS
+from cmikeras._core.pages import render
 from cmikeras._data.diagnosis import correlations, count_table
 from cmikeras._data.limits import MIN_GROUP_ROWS
 from cmikeras._data.tables import csv_text
@@ -40,10 +41,10 @@ def check_folder(folder: Path, overwrite: bool) -> None:
         )
 
 
-def in_words(verdict: AnyVerdict) -> str:
+def in_words(verdict: AnyVerdict, inferred: Inferred | None = None) -> str:
     if isinstance(verdict, NumberVerdict):
         return number_recommendation(verdict)
-    return recommendation(verdict)
+    return inferred_recommendation(verdict, inferred) if inferred else recommendation(verdict)
 
 
 def draw(verdict: AnyVerdict, *, narrow: bool = False) -> Figure:
@@ -58,10 +59,11 @@ def write_outputs(
     notes: list[str],
     setup: Setup,
     write_model: Callable[[Path], None],
+    inferred: Inferred | None = None,
 ) -> None:
     """Everything is written under other names first, so that a kill leaves no half report."""
     pictures = [_png(verdict, narrow=False), _png(verdict, narrow=True)]
-    page = _render(verdict, notes, setup, pictures)
+    page = _render(verdict, notes, setup, pictures, inferred)
     contents = {"report.html": page.encode(), "figure.png": pictures[0]}
     results = verdict.table.reset_index()
     tables = {"results": results, "curves": verdict.curves, "groups": verdict.groups}
@@ -82,22 +84,23 @@ def _png(verdict: AnyVerdict, *, narrow: bool) -> bytes:
     return picture.getvalue()
 
 
-def _render(verdict: AnyVerdict, notes: list[str], setup: Setup, pictures: list[bytes]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("cmikeras._compare"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"count": "{:,}".format, "amount": amount}
+def _render(
+    verdict: AnyVerdict,
+    notes: list[str],
+    setup: Setup,
+    pictures: list[bytes],
+    inferred: Inferred | None,
+) -> str:
     task = verdict.task
     kind = "numbers" if task.is_numeric else "classes"
     training = select(task.groups.labels, task.split["train"])
-    return environment.get_template(f"{kind}.html.jinja").render(
+    return render(
+        f"_compare/templates/{kind}.html.jinja",
         task=task,
         verdict=verdict,
-        recommendation=in_words(verdict),
+        inferred=inferred,
+        amount=amount,
+        recommendation=in_words(verdict, inferred),
         notes=notes,
         encoder=setup.encoder.name,
         solved=setup.solves,

@@ -15,6 +15,10 @@ from cmikeras._data.task import Groups, Target, shows_groups
 
 Classes = Mapping[str, Sequence[str]]
 
+NO_NUISANCE = (
+    "No nuisance was named, so the groups are the classes. Whether the model leans on anything "
+    "else was not measured: find that with `scan`, or name it with `nuisance` (--nuisance)."
+)
 _SMALL_GROUP = 30
 _FEW_SUBJECTS = 20
 _NAMED = 5
@@ -70,10 +74,7 @@ def diagnose(
     numeric = all(target.classes is None for target in targets.values())
     notes = [] if numeric else _group_notes(groups, split)
     if len(labels) == 1 and not numeric:
-        notes.append(
-            "No nuisance was named, so the groups are the classes. Whether the model leans on "
-            "anything else was not measured: name that with `nuisance` (--nuisance)."
-        )
+        notes.append(NO_NUISANCE)
     if subjects is not None:
         fewest = min(len(np.unique(subjects[split[part]])) for part in MEASURED_PARTS)
         if fewest < _FEW_SUBJECTS:

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.utils.extmath import randomized_svd
 
 from cmikeras._data.rows import whole
 from cmikeras._data.task import Task
@@ -15,6 +16,7 @@ from cmikeras._findings.columns import as_numbers
 from cmikeras._findings.terms import term_matrix
 
 _RANGES = 16
+_TERM_AXES = 128
 
 
 def embeddings(prepared: Task, preparation: Preparation) -> np.ndarray | None:
@@ -40,14 +42,33 @@ def dense_vectors(raw: Task, embedded: np.ndarray | None) -> np.ndarray | None:
     return whole(raw.inputs.x).reshape(len(raw.inputs.x), -1).astype("float32", copy=False)
 
 
+def table_vectors(raw: Task) -> np.ndarray:
+    """A table's numbers as they are, its categories one-hot, and the main axes of its terms."""
+    parts = []
+    for column in raw.inputs.features:
+        cells = raw.inputs.x[column.name]
+        if column.kind == "text":
+            terms = _tf_idf(cells)
+            count = min(_TERM_AXES, *terms.shape)
+            parts += [randomized_svd(terms, count, random_state=0)[0]] if count else []
+        elif column.kind == "vector":
+            parts.append(vector_matrix(cells, column.size))
+        elif column.kind == "category":
+            marks = OneHotEncoder(max_categories=_RANGES, sparse_output=False)
+            parts.append(marks.fit_transform(cells.cat.codes.to_numpy()[:, None]))
+        else:
+            numbers = pd.Series(as_numbers(cells))
+            parts.append(numbers.fillna(numbers.median()).to_numpy()[:, None])
+    return np.hstack(parts or [np.zeros((len(raw.inputs.x), 1))], dtype="float32")
+
+
 def sparse_vectors(raw: Task) -> sparse.csr_matrix:
     """A table with its texts as TF-IDF, and its categories and ranges of numbers one-hot."""
     parts = []
     for column in raw.inputs.features:
         cells = raw.inputs.x[column.name]
         if column.kind == "text":
-            held = term_matrix(cells, 2)[0]
-            parts.append(TfidfTransformer().fit_transform(held) if held.shape[1] else held)
+            parts.append(_tf_idf(cells))
             continue
         if column.kind == "vector":
             scaled = StandardScaler().fit_transform(vector_matrix(cells, column.size))
@@ -60,3 +81,8 @@ def sparse_vectors(raw: Task) -> sparse.csr_matrix:
             codes = np.ceil(ranks * _RANGES).fillna(0)
         parts.append(OneHotEncoder(dtype="float32").fit_transform(codes.to_numpy()[:, None]))
     return sparse.hstack(parts, format="csr", dtype="float32")
+
+
+def _tf_idf(texts: pd.Series) -> sparse.csr_matrix:
+    held = term_matrix(texts, 2)[0]
+    return TfidfTransformer().fit_transform(held) if held.shape[1] else held
