@@ -14,7 +14,10 @@ def draw(*, shortcut=4.0, signal=2.0, agreement=0.93, flipped=0.0, rows=3000):
     y = random.integers(2, size=rows)
     place = y ^ (random.random(rows) > agreement)
     directions = np.linalg.qr(random.normal(size=(24, 2)))[0].T
-    x = random.normal(size=(rows, 24)) + np.column_stack([signal * y, shortcut * place]) @ directions
+    x = (
+        random.normal(size=(rows, 24))
+        + np.column_stack([signal * y, shortcut * place]) @ directions
+    )
     return x, y ^ (random.random(rows) < flipped), place
 
 
