@@ -60,8 +60,8 @@ class Predictions:
         subjects = None if self.subjects is None else self.subjects[rows]
         codes = (self.codes[rows], candidate[rows])
         if self.is_numeric:
-            return error_at_stake(self.misses[rows], *codes, subjects=subjects)
-        return at_stake(self._ranks[rows], *codes, subjects=subjects)
+            return error_at_stake(self.misses[rows], *codes, subjects=subjects, capped=True)
+        return at_stake(self._ranks[rows], *codes, subjects=subjects, capped=True)
 
     def score(self, rows: np.ndarray) -> float:
         """The AUC, or the root mean squared error."""

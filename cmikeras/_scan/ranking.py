@@ -9,7 +9,7 @@ from scipy.stats.contingency import expected_freq
 
 from cmikeras._findings.candidate import Candidate
 from cmikeras._scan.predictions import Predictions
-from cmikeras.evaluation._stake import pair_counts
+from cmikeras.evaluation._stake import capped_counts, pair_counts
 
 _TAIL = 0.025  # Of all the intervals together, on each side.
 _SURELY_EMPTY = 5  # Rows that a group would have without the link.
@@ -23,7 +23,7 @@ class Finding:
     at_stake: float
     low: float
     high: float
-    unseen: float  # The share of a class that would lie in groups with no rows, without the link.
+    unseen: float  # The share of a class, without the link, that too few rows stand for.
     gives_away: bool = False
     also: tuple[Candidate, ...] = ()  # Others that say the same.
 
@@ -72,5 +72,5 @@ def as_table(findings: Sequence[Finding]) -> pd.DataFrame:
 def _unseen(counts: np.ndarray) -> float:
     counts = counts[counts.any(axis=1)]
     expected = expected_freq(counts)
-    lacking = np.where((counts == 0) & (expected >= _SURELY_EMPTY), expected, 0)
+    lacking = np.where(expected >= _SURELY_EMPTY, expected - capped_counts(counts), 0)
     return float(np.mean(lacking.sum(axis=1) / expected.sum(axis=1)))

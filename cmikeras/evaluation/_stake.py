@@ -42,6 +42,15 @@ def independence_weights(target: np.ndarray, candidate: np.ndarray) -> np.ndarra
     return np.where(both, ratios[target, candidate], 1.0)
 
 
+def capped_counts(counts: np.ndarray) -> np.ndarray:
+    """The counts without the link, if no row weighs more than the root of its class's size.
+
+    Otherwise one mislabelled row, such as a blond face with black hair, could outweigh a real
+    minority. The cap is that of truncated importance sampling.
+    """
+    return np.minimum(expected_freq(counts), counts * np.sqrt(counts.sum(axis=1, keepdims=True)))
+
+
 def rank_scores(scores: np.ndarray) -> np.ndarray:
     """`(rows, classes)` scores as dense ranks, which `at_stake` takes without sorting again."""
     if scores.dtype.kind == "u":
@@ -56,6 +65,7 @@ def at_stake(
     *,
     subjects: np.ndarray | None = None,
     counts: np.ndarray | None = None,
+    capped: bool = False,
 ) -> Stake:
     """The AUC that is lost. With more than two classes, the mean of each against the rest.
 
@@ -65,6 +75,7 @@ def at_stake(
         candidate: Each row's value of the candidate.
         subjects: A number for each row. Rows that share one count for less.
         counts: The `pair_counts` that show the link, if not those of these rows.
+        capped: Whether to break the link only as far as `capped_counts` does.
     """
     rows = _Rows.of(target, candidate, subjects, counts)
     ranks = rank_scores(scores)[rows.kept].astype("int64")
@@ -77,7 +88,7 @@ def at_stake(
         parts = [_auc(rows, mix, ranks[:, each], each) for each in classes]
         return _Linear(*(np.mean(each, axis=0) for each in zip(*parts, strict=True)))
 
-    return _loss(rows, auc)
+    return _loss(rows, auc, capped)
 
 
 def error_at_stake(
@@ -87,6 +98,7 @@ def error_at_stake(
     *,
     subjects: np.ndarray | None = None,
     counts: np.ndarray | None = None,
+    capped: bool = False,
 ) -> Stake:
     """How much the root mean squared error rises. `target` holds the ranges of the true numbers."""
     rows = _Rows.of(target, candidate, subjects, counts)
@@ -99,7 +111,7 @@ def error_at_stake(
         root = np.sqrt(weights @ squares / weights.sum())
         return _Linear(-root, (root**2 - squares) / (2 * root * weights.sum()))
 
-    found = _loss(rows, merit)
+    found = _loss(rows, merit, capped)
     return found._replace(as_trained=-found.as_trained)
 
 
@@ -153,10 +165,13 @@ def _auc(rows: _Rows, mix: np.ndarray, ranks: np.ndarray, positive: int) -> _Lin
     return _Linear(value, (wins - value) / np.where(is_positive, *totals))
 
 
-def _loss(rows: _Rows, score: Callable[[np.ndarray], _Linear]) -> Stake:
+def _loss(rows: _Rows, score: Callable[[np.ndarray], _Linear], capped: bool) -> Stake:
     """The error has two parts: which rows the cells hold, and how many (the delta method)."""
     mix = rows.link / rows.link.sum()
     free = expected_freq(mix)
+    if capped:
+        free = capped_counts(rows.link)
+        free *= mix.sum(axis=1, keepdims=True) / free.sum(axis=1, keepdims=True).clip(1e-300)
     linked, unlinked = score(mix), score(free)
     by_mix, by_free = rows.means(linked.slopes), rows.means(unlinked.slopes)
     effects = rows.weights(mix) * (linked.slopes - by_mix.ravel()[rows.cell])

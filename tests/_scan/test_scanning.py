@@ -63,6 +63,14 @@ def test_a_copy_of_the_target_is_not_passed_as_harmless(scan, loans):
     assert flagged(found)[0] == "written_off" and "gives the target away" in found.summary
 
 
+def test_one_mislabelled_row_does_not_outweigh_a_minority(scan, loans):
+    repaid = (loans.default == "no") & (loans.index % 2 == 0)
+    wrong = loans.score[loans.default == "yes"].idxmin()
+    loans = loans.assign(repaid=repaid | (loans.index == wrong))
+    found = scan(loans, target="default", predictions="score")
+    assert found.table.index[0] == "branch" and found.table.at_stake["repaid"] < 0.06
+
+
 def test_gaps_dates_and_many_rare_values_can_be_the_shortcut(scan, loans):
     north, random = loans.pop("branch") == "North", np.random.default_rng(1)
     days = pd.to_timedelta(random.integers(100, size=1500) + 100 * north, "D")

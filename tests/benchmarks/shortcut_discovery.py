@@ -24,8 +24,9 @@ def compare(out, data, options, **more):
 
 def class_weights(task, data):
     """The true worst group of logistic regression, whose C is chosen by the worst class."""
-    x, (target,) = peer_inputs(task, data)[1], task.targets.values()
-    train, y = task.split["train"], target.values
+    train, y = task.split["train"], next(iter(task.targets.values())).values
+    features = data if isinstance(data, np.ndarray) else data[task.inputs.columns]
+    x = peer_inputs(features, train)[1]
 
     def worst(model, rows, groups):
         return pd.Series(model.predict(x[rows]) == y[rows]).groupby(groups[rows]).mean().min()
