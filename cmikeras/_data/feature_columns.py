@@ -16,6 +16,8 @@ from cmikeras._data.tables import Table
 
 ROW_NAMES = ("id", "index", "row", "unnamed: 0")
 ID_NAME = re.compile(r"(?i:(^|.*[\W_])(id|uuid))|.*[a-z](Id|ID)")
+_DATE_NAME = re.compile("date|day|time|birth|born", re.IGNORECASE)
+_SERIALS = (7_000, 55_000)  # About 1920 to 2050.
 _TELLING_ROWS = 20  # Fewer can count up, or all differ, by chance.
 _FIRST_LOOK = 2000
 
@@ -49,15 +51,23 @@ def choose_features(
         if reason:
             uses[name] = f"left out: {reason}"
             continue
-        details = [column.kind, column.format if column.kind == "date" else "", column.unit]
-        if column.kind == "date":
-            details.append(two_digit_year(table, name, values))
-        if column.kind == "vector":
-            details.append(f"{column.size} numbers")
+        details = _details(table, column, values)
         if values.hasnans:
             details.append("gaps filled with the median" if numbers_only else "with gaps")
         uses[name] = f"feature: {', '.join(filter(None, details))}"
         yield column, compact(values)
+
+
+def _details(table: Table, column: Column, values: pd.Series) -> list[str]:
+    """How a feature was read."""
+    if column.kind == "date":
+        return ["date", column.format, two_digit_year(table, column.name, values)]
+    if column.kind == "vector":
+        return [f"vector of {column.size} numbers"]
+    named_as_date = column.kind == "number" and _DATE_NAME.search(column.name)
+    if named_as_date and values.dropna().between(*_SERIALS).all():
+        return ["number", "perhaps a spreadsheet's serial dates: if so, format them as dates"]
+    return [column.kind, column.unit]
 
 
 def _as_number(table: Table, column: Column) -> Column:

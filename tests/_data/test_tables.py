@@ -244,3 +244,9 @@ def test_several_findings_in_a_cell_need_columns_of_their_own():
     findings = np.where(ROW == 7, "mould|bruise", np.where(ROW % 2, "mould", "bruise"))
     with pytest.raises(ValueError, match=r"'mould\|bruise'. Give each label a column"):
         load(CLEAN.assign(ripe=findings))
+
+
+def test_numbers_that_look_like_serial_dates_are_noted():
+    serials = 45_000 + ROW % 30
+    assert noted(load(CLEAN.assign(pick_date=serials)), "'pick_date' (number, perhaps", "serial")
+    assert not noted(load(CLEAN.assign(wage=serials, days=ROW % 30)), "serial")

@@ -1,9 +1,9 @@
 """Whether an installed wheel trains on each kind of input, and predicts in a new process.
 
-python tests/benchmarks/wheel_check.py
+python tests/benchmarks/wheel_check.py [CASE...]
 
 The wheel goes into a temporary folder, and takes its dependencies from this environment, which
-needs the extras `test` and `pretrained`. Two small pretrained models are downloaded.
+needs the extra `pretrained`. Four pretrained models are downloaded, about 1 GB in all.
 """
 
 import os
@@ -18,17 +18,21 @@ import pandas as pd
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 CASES = {
     "array": ("x.npy", {"labels": "photos/labels.csv"}),
     "table": ("table.csv.gz", {"ignore": "note"}),
     "text": ("text.csv", {"text": "note"}),
-    "pretrained text": (
+    "byte-pair": ("text.csv", {"text": "note", "encoder": "hf://distilbert/distilgpt2"}),
+    "multilingual": ("text.csv", {"text": "note", "encoder": f"hf://{MULTILINGUAL}"}),
+    "bert": (
         "text.csv",
         {"text": "note", "encoder": "hf://sentence-transformers/all-MiniLM-L6-v2"},
     ),
     "images": ("photos", {"image_size": 16}),
     "pretrained images": ("photos", {"image_size": 28, "encoder": "hf://facebook/dinov2-small"}),
 }
+CASES = {name: CASES[name] for name in sys.argv[1:] or CASES}
 TRAIN = f"""
 import cmikeras
 assert "installed" in cmikeras.__file__
@@ -37,11 +41,19 @@ for name, (data, options) in {CASES}.items():
                      learning_rate=0.01, out=name, progress=False, **options)
 """
 PREDICT = f"""
-import cmikeras, pandas as pd
-for name, (data, _) in {CASES}.items():
-    right = (cmikeras.predict(name, data).ripe == pd.read_csv("text.csv").ripe).mean()
+import cmikeras, pandas as pd, tensorflow as tf
+for name, (data, options) in {CASES}.items():
+    model = cmikeras.load(name)
+    right = (model.predict(data).ripe == pd.read_csv("text.csv").ripe).mean()
     print(f"{{name}}: {{right:.2f}} right")
     assert right > 0.9
+    if "text" in options and "encoder" in options:
+        texts = ["Crème, très sucrée", "Твёрдый", "", "hard"]
+        served = tf.saved_model.load(model.export(f"{{name}}/serving"))
+        chances = served.serve({{"note": tf.constant(texts)}})["ripe_probabilities"][:, 0]
+        expected = model.predict(texts, probabilities=True).ripe_probability_no
+        assert abs(chances.numpy() - expected).max() < 1e-3
+        print(f"{{name}}: the export agrees")
 new = pd.DataFrame({{"hue": [2.5, -2.5], "grams": [4300, 5700]}})
 assert cmikeras.predict("compare_model.keras", new).ripe.tolist() == ["no", "yes"]
 print("a model of 0.2.0: right")
