@@ -68,8 +68,9 @@ def compare(
     it is repeated.
 
     Args:
-        data: A table (a DataFrame, delimited text, Parquet or xlsx), an array, a .npy or .npz
-            file, or a folder of images. `None` runs four methods with one seed on the built-in
+        data: A table (a DataFrame, delimited text, JSON Lines, Parquet or xlsx), an array, a
+            .npy or .npz file, or a folder of images, with labels or with a folder for each class.
+            `None` runs four methods with one seed on the built-in
             digit pairs.
         labels: A dict of 1-D arrays or a table, unless `data` holds the labels.
         target: The column, or columns, to predict and to score.

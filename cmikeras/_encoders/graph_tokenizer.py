@@ -24,11 +24,11 @@ def tokenizer_in_graph(runner: Any, definition: Config, graph: Graph) -> Step:
         split = _word_pieces(runner, definition["model"], graph)
     elif kind == "Unigram":
         split = _unigram(definition, graph)
-    elif kind == "BPE" and _part(definition["pre_tokenizer"], "ByteLevel"):
+    elif kind == "BPE" and _is_like_gpt2(definition):
         split = _byte_pairs(definition, graph)
     else:
         raise NotImplementedError(
-            "`export` takes text models with WordPiece, Unigram or byte-level BPE tokenizers. "
+            "`export` takes text models with WordPiece, Unigram or GPT-2's kind of BPE. "
             f"Received: another kind of {kind}. Serve this model with `cmikeras.load`."
         )
     added = {each["content"]: each["id"] for each in definition["added_tokens"]}
@@ -49,8 +49,14 @@ def tokenizer_in_graph(runner: Any, definition: Config, graph: Graph) -> Step:
 def _part(settings: Config | None, kind: str) -> Config:
     """The step of this kind, alone or in a sequence. Empty if there is none."""
     settings = settings or {}
-    steps = settings.get("normalizers") or settings.get("pretokenizers") or [settings]
+    steps = settings.get("normalizers") or [settings]
     return next((each for each in steps if each.get("type") == kind), {})
+
+
+def _is_like_gpt2(definition: Config) -> bool:
+    rule = definition["pre_tokenizer"] or {}
+    is_plain = rule.get("type") == "ByteLevel" and rule.get("use_regex", True)
+    return is_plain and not definition["normalizer"]
 
 
 def _word_pieces(runner: Any, model: Config, graph: Graph) -> Step:
@@ -134,7 +140,7 @@ def _byte_pairs(definition: Config, graph: Graph) -> Step:
         return parts, words[kept], ranks(parts, words[kept])
 
     def split(texts: Tensor) -> Tensor:
-        if _part(definition["pre_tokenizer"], "ByteLevel")["add_prefix_space"]:
+        if definition["pre_tokenizer"]["add_prefix_space"]:
             texts = tf.strings.regex_replace(texts, "^([^ ])", r" \1")
         # RE2 cannot look ahead, so a mark cuts off the last blank before a word.
         marked = tf.strings.regex_replace(texts, rf"([{_BLANK}])([^{_BLANK}])", _MARK + r"\1\2")
