@@ -70,8 +70,7 @@ def compare(
     Args:
         data: A table (a DataFrame, delimited text, JSON Lines, Parquet or xlsx), an array, a
             .npy or .npz file, or a folder of images, with labels or with a folder for each class.
-            `None` runs four methods with one seed on the built-in
-            digit pairs.
+            `None` runs four methods with one seed on the built-in digit pairs.
         labels: A dict of 1-D arrays or a table, unless `data` holds the labels.
         target: The column, or columns, to predict and to score.
         nuisance: The columns that the model should not lean on. With the targets they form the

@@ -81,7 +81,8 @@ class Frozen:
                     outputs = np.asarray(runner.predict_on_batch(x), "float32")
                     if not np.isfinite(outputs).all():
                         raise ValueError(
-                            "`encoder` must give finite numbers. Received: NaN or inf."
+                            "`encoder` must give finite numbers. Received: NaN or inf. If it "
+                            "computes in half precision, use float32."
                         )
                     cache.put(zip(batch, map(np.ndarray.tobytes, outputs), strict=False))
                     bar.update(len(batch))

@@ -115,7 +115,8 @@ class Pretrained:
         return makers or KerasTokenizer(load(str(self.folder)))
 
     def _backbone(self, kind: str, **options: Tensor) -> keras.Model:
-        load, policy = import_hub().models.Backbone.from_preset, embedding_policy()
+        load = import_hub().models.Backbone.from_preset
+        policy = embedding_policy(read_json(self.folder / "config.json").get("model_type", ""))
         with self._loading(kind):
             backbone = load(str(self.folder), dtype=policy, **options)
         if _kind(backbone) != kind:
@@ -158,7 +159,7 @@ def _kind(backbone: keras.Model) -> str | None:
 def _frozen(inputs: Tensor, outputs: Tensor, backbone: keras.Model, settings: list) -> Frozen:
     model = keras.Model(inputs, outputs, name="frozen")
     model.trainable = False
-    policy = embedding_policy()
+    policy = backbone.dtype_policy.name
     use = [_RECIPE, *settings] if policy == "float32" else [_RECIPE, *settings, policy]
     own = [layer for layer in model.layers if layer is not backbone]
     weights = [weight for layer in (backbone, *own) for weight in layer.get_weights()]

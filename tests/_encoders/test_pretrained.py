@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import cmikeras
+from cmikeras._encoders import precision
 from cmikeras._encoders.archives import load_keras
 from cmikeras._encoders.choice import open_encoder
 from cmikeras._encoders.embeddings import Frozen
@@ -191,9 +192,9 @@ def test_registers_stay_out_of_the_mean_and_the_precision_is_in_the_key(hub, tmp
     x = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3)).astype("uint8")
     tokens = keras.ops.convert_to_numpy(backbone({"images": x / 255}))
     models = {}
-    for precision in ("bfloat16", "float32"):
-        monkeypatch.setenv("CMIKERAS_PRECISION", precision)
-        models[precision] = Pretrained.find(str(tmp_path)).for_images((8, 8))
+    for name in ("bfloat16", "float32"):
+        monkeypatch.setenv("CMIKERAS_PRECISION", name)
+        models[name] = Pretrained.find(str(tmp_path)).for_images((8, 8))
     found = {name: each.embed_array(x, progress=False) for name, each in models.items()}
     np.testing.assert_allclose(found["float32"][:, 4:], tokens[:, -4:].mean(axis=1), atol=1e-4)
     assert 0 < np.abs(found["float32"] - found["bfloat16"]).max() < 0.2
@@ -231,3 +232,16 @@ def test_a_model_file_that_expands_is_refused(tmp_path):
     for read in (open_encoder, cmikeras.load):
         with pytest.raises(ValueError, match="over the limit for an archive"):
             read(tmp_path / "a.keras")
+
+
+def test_bfloat16_is_the_default_only_where_it_was_measured_to_help(monkeypatch, tmp_path):
+    monkeypatch.delenv("CMIKERAS_PRECISION", raising=False)
+    monkeypatch.setattr(precision, "_PROCESSOR", tmp_path / "cpuinfo")
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
+    (tmp_path / "cpuinfo").write_text("flags: avx2")
+    assert precision.embedding_policy("dinov2") == "float32"
+    (tmp_path / "cpuinfo").write_text("flags: avx2 amx_bf16")
+    assert precision.embedding_policy("dinov2") == "mixed_bfloat16"
+    assert precision.embedding_policy("bert") == "float32"
+    monkeypatch.setenv("CMIKERAS_PRECISION", "float32")
+    assert precision.embedding_policy("dinov2") == "float32"
