@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from cmikeras import __version__
-from cmikeras._compare.runs import Run, scored_part
+from cmikeras._compare.runs import FOLDS, Run, scored_part
 from cmikeras._core.files import atomic_path
 from cmikeras._core.methods import BASELINE, METHODS
 from cmikeras._core.runs import Json, run_key, run_once
@@ -110,12 +110,15 @@ def _record(task: Task, entrant: Entrant, seed: int, stem: Path) -> Json:
             fitted = entrant.fit(task, seed)
     except FloatingPointError as error:
         return {"files": {}, "warnings": [str(error)], "seconds": time.monotonic() - start}
-    arrays: Config = {}
     is_base = entrant.method.training == METHODS[BASELINE].training
-    for part in PARTS if is_base else MEASURED_PARTS:
-        outputs = fitted.outputs(task.rows(scored_part(task, part))[0])
-        for index, each in enumerate(outputs.values()):
-            arrays[f"{part}_{index}"] = np.asarray(each, "float32")
+    parts = PARTS if is_base else MEASURED_PARTS
+    outputs = {part: fitted.outputs(task.rows(scored_part(task, part))[0]) for part in parts}
+    outputs[FOLDS] = getattr(fitted, "folds", None) or {}
+    arrays: Config = {
+        f"{part}_{index}": np.asarray(each, "float32")
+        for part, found in outputs.items()
+        for index, each in enumerate(found.values())
+    }
     files = {}
     with atomic_path(stem.with_suffix(".npz")) as temporary:
         np.savez(temporary, **arrays)
@@ -125,14 +128,14 @@ def _record(task: Task, entrant: Entrant, seed: int, stem: Path) -> Json:
             cast(Saveable, fitted).save(temporary)
             files[".keras"] = _sha256(temporary)
     seconds = time.monotonic() - start
-    return {"files": files, "labels": list(outputs), "warnings": advice, "seconds": seconds}
+    return {"files": files, "labels": list(outputs["test"]), "warnings": advice, "seconds": seconds}
 
 
 def _read_outputs(stem: Path, labels: list[str]) -> dict[str, Outputs]:
     with np.load(stem.with_suffix(".npz")) as arrays:
         return {
             part: {name: arrays[f"{part}_{index}"] for index, name in enumerate(labels)}
-            for part in PARTS
+            for part in (*PARTS, FOLDS)
             if f"{part}_0" in arrays
         }
 

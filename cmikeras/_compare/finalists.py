@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 from scipy import optimize, special
 
-from cmikeras._compare.runs import Run
+from cmikeras._compare.runs import FOLDS, Run
 from cmikeras._compare.tuning import worst_group_tilt
 from cmikeras._core.calibration import calibrate
 from cmikeras._core.groups import select
@@ -28,7 +28,7 @@ from cmikeras._serving.model_file import write_model
 from cmikeras._serving.reference import Reference, enough_rows
 
 _TEMPERATURES = (1 / 20, 20)
-_ROWS_TO_TUNE = 10  # In the validation rows of every group that training has.
+_ROWS_TO_TUNE = 10  # In every group.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,18 +99,29 @@ def _by_class(task: Task) -> Task:
     return dataclasses.replace(task, groups=Groups(labels, classes))
 
 
+def _tuned(task: Task, run: Run) -> Tuned | None:
+    """On the rows that the fits did not see. None if some group has too few of those."""
+    sizes, rows, logits = task.groups.sizes, task.split["validation"], run.outputs["validation"]
+    if not task.has_groups or not sizes.keys() <= logits.keys():
+        return None
+    if FOLDS in run.outputs:
+        rows = np.append(rows, task.split["train"])
+        logits = {name: np.vstack([logits[name], run.outputs[FOLDS][name]]) for name in sizes}
+    if task.groups.counts(rows).min() < _ROWS_TO_TUNE:
+        return None
+    kept = enough_rows(task.groups.numbers[rows], sizes)
+    logits, group = select(logits, kept), task.groups.numbers[rows[kept]]
+    calibration = calibrate(logits, group, sizes)
+    tilt = worst_group_tilt(calibration.posteriors(logits, sizes), group, sizes, list(task.targets))
+    return Tuned(list(task.targets), sizes, calibration, tilt)
+
+
 def _decision(task: Task, run: Run, by_class: bool) -> Decision:
-    sizes, rows = task.groups.sizes, task.measured("validation")
-    logits, even = run.at(task, "validation"), run.balances or by_class
-    trained, held = (task.groups.counts(task.split[part]) for part in ("train", "validation"))
-    enough = held.all() and (held[trained > 0] >= _ROWS_TO_TUNE).all()
-    if even and task.has_groups and enough and sizes.keys() <= logits.keys():
-        kept = enough_rows(task.groups.numbers[rows], sizes)
-        logits, group = select(logits, kept), task.groups.numbers[rows[kept]]
-        calibration = calibrate(logits, group, sizes)
-        likelihoods = calibration.posteriors(logits, sizes)
-        tilt = worst_group_tilt(likelihoods, group, sizes, list(task.targets))
-        return Tuned(list(task.targets), sizes, calibration, tilt)
+    even = run.balances or by_class
+    tuned = _tuned(task, run) if even else None
+    if tuned:
+        return tuned
+    rows, logits = task.measured("validation"), run.at(task, "validation")
     weights, temperatures, shifts = validation_weights(task, even=even), {}, {}
     for name, target in task.targets.items():
         counts = np.bincount(target.values[task.split["train"]] + 1)[1:]

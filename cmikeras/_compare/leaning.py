@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from cmikeras._compare.runs import Run, scored_part
 from cmikeras._data.scoring import is_linked, shows_training_mix
-from cmikeras._data.splits import MEASURED_PARTS
+from cmikeras._data.splits import MEASURED_PARTS, PARTS
 from cmikeras._data.task import Task
 from cmikeras.evaluation._stake import Stake, at_stake, pair_counts
 
@@ -49,8 +49,8 @@ def _pull(task: Task, base: Run, target: str, nuisance: str) -> float:
     link = _link(task, target, nuisance)
     suggested = (link / link.sum(axis=0).clip(1)).T  # `(values, classes)`
     products, units = [], []
-    for part, outputs in base.outputs.items():
-        rows = scored_part(task, part)
+    for part in [part for part in PARTS if part in base.outputs]:
+        rows, outputs = scored_part(task, part), base.outputs[part]
         classes, values = (task.groups.labels[name][rows] for name in (target, nuisance))
         scores = special.log_softmax(outputs[target].astype(float), axis=1)
         for each in np.unique(classes[(classes >= 0) & (values >= 0)]):

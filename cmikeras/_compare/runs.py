@@ -11,6 +11,7 @@ from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Outputs
 from cmikeras._data.task import Task
 
+FOLDS = "folds"  # Beside the parts of the split: cross-validated outputs for all training rows.
 _TRAINING_ROWS = 5000
 
 

@@ -41,6 +41,10 @@ class Design:
         axes = axes.astype("float32")
         return cls(dense @ axes, scattered, np.append(variances.clip(0), squares), centre, axes)
 
+    @property
+    def size(self) -> int:
+        return self.dense.size + self.scattered.nnz
+
     def times(self, kernel: np.ndarray) -> np.ndarray:
         first, second = np.split(kernel.astype("float32"), [self.dense.shape[1]])
         return self.dense @ first + self.scattered @ second

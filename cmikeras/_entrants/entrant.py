@@ -14,7 +14,10 @@ from cmikeras._entrants.setup import Setup
 
 
 class Fitted(Protocol):
-    """What a fit leaves. It owns its weights, so no later fit changes it."""
+    """What a fit leaves. It owns its weights, so no later fit changes it.
+
+    It may also have `folds`: outputs for the training rows, from fits that left each of them out.
+    """
 
     def outputs(self, x: ArrayLike) -> Outputs:
         """Every target's logits or number, and the logits of any nuisance that it can tell."""

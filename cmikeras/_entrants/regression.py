@@ -104,7 +104,7 @@ class Regression(Entrant):
             functools.partial(self._judge, task, flat=bool(barred)),
         )
         return _in_units(
-            task, best_on_path(task, linear, loss, sizes, barred, judge, curvature=1.0)
+            task, best_on_path(task, linear, loss, sizes, barred, judge, curvature=1.0)[0]
         )
 
     def _train(self, task: Task, rows: np.ndarray, seed: int, method: Method) -> Classifier:

@@ -25,6 +25,8 @@ from cmikeras._serving.classifier import Classifier
 _PENALTIES = 10.0 ** -np.arange(1.5, 7.6, 0.5)  # On the mean loss, for rows of about length 1.
 _STRONGEST = 100.0  # On the summed loss. With many rows, the path starts further down.
 _PATIENCE = 2
+# With fewer validation rows in a group, and a design of no more values, fits are cross-validated.
+_ENOUGH_ROWS, _CHEAP, _FOLDS = 300, 3_000_000, 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Solved(Entrant):
         linear, sizes = self.setup.encoder.linear, task.groups.sizes
         assert linear is not None
         labels = task.groups.at(task.split["train"])
-        return best_on_path(
+        fitted, penalty = best_on_path(
             task,
             linear,
             self._loss(task, labels),
@@ -49,6 +51,28 @@ class Solved(Entrant):
             list(self._barred(linear.design, labels, sizes)),
             lambda outputs: validation_loss(task, outputs, even=self.balances),
         )
+        few = task.groups.counts(task.split["validation"]).min() < _ENOUGH_ROWS
+        if task.has_groups and few and linear.design.size <= _CHEAP:
+            return dataclasses.replace(fitted, folds=self._cross_fit(task, linear.design, penalty))
+        return fitted
+
+    def _cross_fit(self, task: Task, design: Design, penalty: float) -> Outputs:
+        """Each training row's outputs, from a fit that left it out."""
+        rows, sizes = task.split["train"], task.groups.sizes
+        units = rows if task.subjects is None else task.subjects[rows]
+        folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
+        found = np.empty((len(rows), sum(sizes.values())), "float32")
+        for fold in range(_FOLDS):
+            out = folds == fold
+            labels = {name: np.where(out, -1, each) for name, each in task.groups.at(rows).items()}
+            barred = list(self._barred(design, labels, sizes))
+            with waiting():
+                path = solve(
+                    design, self._loss(task, labels), found.shape[1], np.array([penalty]), barred
+                )
+                kernel, bias = next(path)
+            found[out] = (design.times(kernel) + bias)[out]
+        return {name: found[:, place] for name, place in losses.places(sizes).items()}
 
     def _loss(self, task: Task, labels: Labels) -> Loss:
         sizes, rows = task.groups.sizes, len(task.split["train"])
@@ -94,26 +118,26 @@ def best_on_path(
     barred: Sequence[Barred],
     judge: Callable[[Outputs], float],
     **options: float,
-) -> Classifier:
+) -> tuple[Classifier, float]:
     """Weaken the ridge penalty while `judge` of the measured validation rows' outputs falls."""
     design, places = linear.design, losses.places(sizes)
     penalties = _PENALTIES[_PENALTIES * len(design.dense) <= _STRONGEST]
     measured = np.isin(task.split["validation"], task.measured("validation"))
     path = solve(design, loss, sum(sizes.values()), penalties, barred, **options)
     lowest, worse = math.inf, 0
-    for _ in penalties:
+    for penalty in penalties:
         with waiting():
-            kernel, bias = next(path)
+            kernel, bias = design.unturned(*next(path))
         found = linear.validate(kernel, bias)[measured]
         value = judge({name: found[:, place] for name, place in places.items()})
         worse += 1
         if value < lowest:
-            lowest, worse, best = value, 0, (kernel, bias)
+            lowest, worse, best = value, 0, (kernel, bias, penalty)
         if worse == _PATIENCE:
             break
     if lowest == math.inf:
         raise FloatingPointError("The solver found no finite solution. Check the inputs' scale.")
-    kernel, bias = best
+    kernel, bias, penalty = best
     picks = np.eye(len(bias), dtype="float32")
     heads = {name: [picks[:, at], bias[at].astype("float32")] for name, at in places.items()}
-    return Classifier(linear.trunk(kernel), heads)
+    return Classifier(linear.trunk(kernel), heads), penalty

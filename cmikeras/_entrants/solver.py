@@ -32,7 +32,7 @@ def solve(
     *,
     curvature: float = _CURVATURE,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """A kernel and a bias for each penalty in turn. Each starts from the one before."""
+    """A kernel and a bias on `design` for each penalty. Each starts from the one before."""
     kernel, bias = np.zeros((len(design.variances), width)), np.zeros(width)
     for penalty in penalties:
         scales = (curvature * design.variances + penalty)[:, None] ** -0.5
@@ -41,7 +41,7 @@ def solve(
         start = np.vstack([kernel / scales, bias / problem.bias_scale]).ravel()
         best = optimize.minimize(problem, start, jac=True, method="L-BFGS-B", options=_OPTIONS)
         kernel, bias = problem.unpack(best.x)
-        yield design.unturned(kernel, bias)
+        yield kernel, bias
 
 
 def _basis(directions: np.ndarray) -> np.ndarray:

@@ -43,6 +43,7 @@ def head_logits(heads: Heads, features: np.ndarray) -> Outputs:
 class Classifier:
     trunk: keras.Model
     heads: Heads
+    folds: Outputs | None = None  # For the training rows, from fits that left each of them out.
 
     @classmethod
     def of(cls, model: SubspaceModel) -> "Classifier":

@@ -6,10 +6,18 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import log_softmax
 
 import cmikeras
+from cmikeras._compare.contest import fit_all
+from cmikeras._compare.finalists import finalist
 from cmikeras._core.methods import METHODS
+from cmikeras._data.loading import load_task
+from cmikeras._encoders.preparation import prepare
+from cmikeras._entrants.entry import choose_entrants
 from cmikeras._entrants.network import Network
+from cmikeras._entrants.setup import make_setup
+from cmikeras._serving.decision import Tuned
 
 ROLES = {"target": "y", "nuisance": "site", "progress": False}
 
@@ -102,3 +110,18 @@ def test_the_pilot_keeps_the_network_only_where_columns_interact(tmp_path, cross
     result = cmikeras.compare(table, methods="joint", seeds=1, out=tmp_path, **ROLES)
     assert any("every method was solved" in note for note in result.notes) != crossed
     assert result.table.test_worst_group["joint"] > 0.72
+
+
+def test_a_handful_of_validation_rows_are_joined_by_cross_validated_ones(tmp_path):
+    table = noise(1200).assign(y=lambda t: t.a + t.b > 0, site=lambda t: t.a + t.c > 0)
+    table["split"] = np.select([table.index < 30, table.index < 400], [1, 2], 0)
+    task = load_task(table.drop(columns="b"), target="y", nuisance="site")
+    task, encoder, _ = prepare("linear", task, progress=False)
+    entrants = choose_entrants(task, make_setup(task, encoder), ["joint"])[0]
+    (run,) = fit_all(task, entrants, range(1), tmp_path, progress=False)
+    assert isinstance(finalist(task, [run], average=True).decision, Tuned)
+    train = task.split["train"]
+    seen = entrants["joint"].fit(task, 0).outputs(task.rows(train)[0])["y"]
+    own = np.arange(len(train)), task.targets["y"].values[train]
+    losses = [-log_softmax(each, axis=1)[own].mean() for each in (seen, run.outputs["folds"]["y"])]
+    assert losses[0] < losses[1] < losses[0] + 0.1
