@@ -12,6 +12,7 @@ from cmikeras._data.task import Task
 from cmikeras.evaluation._paired import is_ahead
 
 CLEARLY, ONE_ERROR = 0.025, 0.16  # The chance of such a lead between equals.
+_TINY = 25  # Rows. A smaller group must not hide any lead whatever.
 _USUALLY_BEST = {True: "constraint", False: "joint"}  # For numeric targets, and for classes.
 
 
@@ -19,6 +20,9 @@ _USUALLY_BEST = {True: "constraint", False: "joint"}  # For numeric targets, and
 class Standings:
     merits: dict[str, float]  # Of the methods that can be saved. Higher is better.
     is_ahead: Callable[[str, str, float], bool]
+    # The standard error of the smallest group. A method can gain that much in the other groups at
+    # its cost, and the validation rows would not show it.
+    luck: float = 0.0
 
     @property
     def highest(self) -> str:
@@ -44,7 +48,9 @@ def standings(task: Task, runs: Sequence[Run]) -> Standings:
         return Standings(merits, lambda a, b, tail: errors[a].is_ahead(errors[b], tail))
     scores = {name: score(task, "validation", each) for name, each in outputs.items()}
     merits = {name: float(each.standing().mean()) for name, each in scores.items()}
-    return Standings(merits, lambda a, b, tail: is_ahead(scores[a], scores[b], tail))
+    best, counts = max(merits.values()), next(iter(scores.values())).count
+    luck = math.sqrt(max(best * (1 - best), 0) / max(counts[counts > 0].min(), _TINY))
+    return Standings(merits, lambda a, b, tail: is_ahead(scores[a], scores[b], tail), luck)
 
 
 def choose(task: Task, found: Standings) -> str:
@@ -64,6 +70,8 @@ def choose(task: Task, found: Standings) -> str:
         usual, math.inf
     ):
         usual = BASELINE
-    if usual in found.merits and not found.is_ahead(found.highest, usual, tail):
-        return usual
-    return found.highest
+    if usual not in found.merits:
+        return found.highest
+    lead = found.merits[found.highest] - found.merits[usual]
+    is_real = lead > found.luck and found.is_ahead(found.highest, usual, tail)
+    return found.highest if is_real else usual

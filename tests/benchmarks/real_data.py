@@ -22,6 +22,7 @@ from cmikeras._data.scoring import score
 from cmikeras.experiments._catalogue import store
 
 LEAVES, STRENGTHS = (4, 31), (1e-4, 1e-3, 1e-2, 0.1, 1, 10)
+EMBEDDING_STRENGTHS = (1e-5, 1e-4, 1e-3, 1e-2)
 
 
 def peers(task, data):
@@ -30,9 +31,10 @@ def peers(task, data):
     (target,) = task.targets.values()
     weights = compute_sample_weight("balanced", task.groups.numbers[rows])
     features = data[task.inputs.columns] if task.inputs.columns else data
+    strengths = EMBEDDING_STRENGTHS if isinstance(data, np.ndarray) else STRENGTHS
     for_trees, for_lines = peer_inputs(features, task.split["train"])
     models = {
-        f"logistic, C={c:g}": (LogisticRegression(C=c, max_iter=300), for_lines) for c in STRENGTHS
+        f"logistic, C={c:g}": (LogisticRegression(C=c, max_iter=300), for_lines) for c in strengths
     }
     for leaves in LEAVES if for_trees is not None else ():
         trees = HistGradientBoostingClassifier(max_leaf_nodes=leaves, random_state=0)
