@@ -44,8 +44,10 @@ class NumberVerdict:
         name = self.chosen.method
         if not self.beats_guessing or name == BASELINE or BASELINE not in self.test:
             return False
-        is_lower = self.test[name].worst().value < self.test[BASELINE].worst().value
-        return is_lower and BASELINE not in self.tied
+        ours, base = self.test[name], self.test[BASELINE]
+        is_lower = _NEGLIGIBLE * ours.worst().value < base.worst().value
+        has_cause = self.leans or ours.is_ahead(base, CLEARLY)
+        return is_lower and has_cause and BASELINE not in self.tied
 
     def for_card(self) -> Config:
         """Each target's test errors under each mix, which `monitor` shows."""

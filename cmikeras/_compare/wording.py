@@ -50,7 +50,7 @@ def _leaning(verdict: Verdict) -> str:
     if found.leans:
         return (
             f"Yes. If the link between {pair} went away, its AUC would fall by "
-            f"{_points(stake.value)} {doubt}, from {100 * stake.as_trained:.1f}."
+            f"{_points(stake.value)} {doubt}."
         )
     if not found.is_linked:
         return f"No. The training rows show no link between {pair}, so there is none to lean on."
