@@ -19,6 +19,7 @@ NAMES = (
     "celeba",
     "weak_supervision",
     "erasure",
+    "erasure_narrow",
     "methods",
     "methods_long",
     "adapting",
@@ -30,7 +31,7 @@ def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]
 
     Args:
         name: "toy", "mnist", "learning_rates", "celeba", "weak_supervision", "erasure",
-            "methods", "methods_long" or "adapting".
+            "erasure_narrow", "methods", "methods_long" or "adapting".
         profile: By default `Profile.from_environment()`.
     """
     check_choice("name", name, NAMES)

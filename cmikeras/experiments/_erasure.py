@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 
 import keras
 import numpy as np
@@ -32,25 +33,32 @@ _PROBE_ROWS, _BATCH_SIZE = 10_000, 256
 
 
 def run(profile: Profile) -> dict[str, pd.DataFrame]:
-    tables = []
-    for name, *values in FULL if profile.full else QUICK:
+    return tables(FULL if profile.full else QUICK, CONFIGURATIONS, profile) | _erasure_linear.run()
+
+
+def tables(
+    runs: Sequence[tuple[str, int, float, int]], configurations: dict[str, Config], profile: Profile
+) -> dict[str, pd.DataFrame]:
+    """Train and measure `runs`, each of which holds the values of `RUN`."""
+    found = []
+    for name, *values in runs:
         point = dict(zip(RUN[1:], values, strict=True))
-        fixed = {"settings": CONFIGURATIONS[name], "source": profile.mnist}
+        fixed = {"settings": configurations[name], "source": profile.mnist}
         # Few of these runs share a shape, so each one's programs are freed with its process.
         alone = 1 if profile.full else None
         table = sweep(
             trial, [point], fixed=fixed, directory=profile.runs("erasure"), runs_per_process=alone
         )
         table.insert(0, "configuration", name)
-        tables.append(table)
-    results = summarise(pd.concat(tables, ignore_index=True))
+        found.append(table)
+    results = summarise(pd.concat(found, ignore_index=True))
     for table in results.values():
         table.attrs = {
             "data": f"{profile} Probes are fitted on the validation split and scored on the test "
             "split, both with colour independent of digit.",
-            "settings": CONFIGURATIONS,
+            "settings": configurations,
         }
-    return results | _erasure_linear.run()
+    return results
 
 
 def summarise(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:

@@ -39,15 +39,21 @@ def convolutional(latent: int) -> tuple[keras.Model, keras.Model]:
     return keras.Sequential(encoder, name="encoder"), keras.Sequential(decoder, name="decoder")
 
 
-def shared_shape(latent: int) -> tuple[keras.Model, keras.Model]:
+def shared_shape(latent: int, *, hue: bool = False) -> tuple[keras.Model, keras.Model]:
     """Reads a grey shape and a tint, and draws a shape times a tint. This is not in the paper.
 
     All colours thus share one code for the shape. Every latent dimension is connected to both
     the shape and the tint, on both sides, so the network gives neither half a role.
+
+    With `hue`, the tint is read as one number. The three colours then lie on a line in the latent,
+    where a projection of rank 1 can hide them. Otherwise they span a plane.
     """
     image = keras.Input(_IMAGE)
     read = [layers.Flatten(), *_block(layers.Dense(128)), *_block(layers.Dense(128))]
-    features = [keras.Sequential(read)(ops.max(image, axis=3)), ops.max(image, axis=(1, 2))]
+    tint = ops.max(image, axis=(1, 2))
+    if hue:
+        tint = layers.Dense(1, use_bias=False)(tint)
+    features = [keras.Sequential(read)(ops.max(image, axis=3)), tint]
     encoder = keras.Model(image, layers.Dense(latent)(layers.Concatenate()(features)))
 
     code = keras.Input((latent,))
@@ -57,3 +63,7 @@ def shared_shape(latent: int) -> tuple[keras.Model, keras.Model]:
     # A CPU differentiates the outer product twice as fast in this form as by broadcasting.
     picture = layers.Reshape(_IMAGE)(shape @ keras.Sequential(mix)(code))
     return encoder, keras.Model(code, picture)
+
+
+def shared_shape_and_hue(latent: int) -> tuple[keras.Model, keras.Model]:
+    return shared_shape(latent, hue=True)

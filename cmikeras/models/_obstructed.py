@@ -46,7 +46,7 @@ class ObstructedAutoencoder(AttributeModel):
 
     The defaults are the paper's alternation: train on the mean squared error, then adapt each
     subspace's eraser to the other attributes, and repeat. A stronger configuration, for inputs
-    in [0, 1], is `conditional=True, head_weight=0.005, penalty_weight=0.1, balance="weights"`,
+    in [0, 1], is `conditional=True, head_weight=0.02, penalty_weight=0.1, balance="weights"`,
     with an eraser of a rank that can hide the other attributes.
 
     Args:

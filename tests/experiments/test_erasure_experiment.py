@@ -4,7 +4,13 @@ import pandas as pd
 import pytest
 
 from cmikeras.datasets import colored_mnist
-from cmikeras.experiments import _erasure, _erasure_linear, _erasure_networks, stored
+from cmikeras.experiments import (
+    _erasure,
+    _erasure_linear,
+    _erasure_narrow,
+    _erasure_networks,
+    stored,
+)
 from cmikeras.experiments._erasure_measures import measure
 from cmikeras.experiments._erasure_settings import CONFIGURATIONS, FULL, RUN
 
@@ -22,6 +28,15 @@ def test_the_shared_shape_encoder_gives_no_dimension_a_role():
     x = colored_mnist("validation", correlation=1.0, seed=0)[0][[0, 3]]  # Both are red.
     red, green = (keras.ops.convert_to_numpy(encoder(np.roll(x, by, axis=3))) for by in (0, 1))
     assert np.abs(red[0] - red[1]).min() > 1e-4 and np.abs(red - green).min() > 1e-4
+
+
+def test_a_hue_puts_the_colours_on_a_line_where_a_tint_spans_a_plane():
+    red = colored_mnist("validation", correlation=1.0, seed=0)[0][0]
+    colours = np.stack([np.roll(red, by, axis=2) for by in range(3)])
+    for hue, rank in (True, 1), (False, 2):
+        keras.utils.set_random_seed(0)
+        codes = keras.ops.convert_to_numpy(_erasure_networks.shared_shape(4, hue=hue)[0](colours))
+        assert np.linalg.matrix_rank(codes - codes.mean(axis=0), tol=1e-4) == rank
 
 
 class Oracle:
@@ -82,6 +97,13 @@ def test_the_stored_paper_configuration_matches_its_tables_at_n_5():
     beside = stored("erasure_paper").set_index(["configuration", "n", "by"]).sort_index()
     assert beside.loc["paper", 5].diff().abs().max().max() < 0.05
     assert beside.loc["paper", 1].index.tolist() == ["published"]
+
+
+def test_the_stored_runs_with_a_hue_keep_the_digit_at_n_2():
+    runs = stored("erasure_narrow")
+    assert list(runs[RUN].itertuples(index=False, name=None)) == _erasure_narrow.FULL
+    assert runs.attrs["settings"] == str(_erasure_narrow.WITH_HUE)
+    assert runs.digit_from_digit.min() >= 0.35 and runs.color_from_digit.max() < 0.4
 
 
 def test_the_stored_convolutions_give_each_colour_its_own_code():
