@@ -16,6 +16,9 @@ class INLP(OrthogonalEraser):
     many more directions than `RLACE`. It is the baseline, and does not warn: `report` says what
     is left. The layer is the identity until `adapt`.
 
+    If the concept goes with your task, pass the task's labels to `adapt` as `given`. Without them,
+    erasing removes part of the task too, and can be worse than doing nothing.
+
     Args:
         rank: How many directions to remove in all.
         tolerance: How far above chance counts as converged.

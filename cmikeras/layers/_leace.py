@@ -22,6 +22,9 @@ class LEACE(Eraser):
     concept has classes, or one for each continuous value. `adapt` keeps only running sums, so its
     memory does not grow with the rows. The layer is the identity until then.
 
+    If the concept goes with your task, pass the task's labels to `adapt` as `given`. Without them,
+    erasing removes part of the task too, and can be worse than doing nothing.
+
     Args:
         shrinkage: Pull the covariance toward a sphere, and never let the projection add variance.
             Without it, a feature that barely varied in `adapt` can blow new rows up. The concept

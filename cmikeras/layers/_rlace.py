@@ -30,6 +30,9 @@ class RLACE(OrthogonalEraser):
     getting worse. The layer keeps the best projection that was probed, `report` holds that
     probe's score, and `adapt` warns if it is above chance. Until then the layer is the identity.
 
+    If the concept goes with your task, pass the task's labels to `adapt` as `given`. Without them,
+    erasing removes part of the task too, and can be worse than doing nothing.
+
     Args:
         rank: How many directions to remove. One fewer than the classes always suffices, as does
             one for each continuous value.

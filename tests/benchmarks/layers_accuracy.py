@@ -108,7 +108,7 @@ def planned(task, network):
     if network == "convnet":
         return FOR_CLASSES if task in CLASSES else []
     ways = FOR_CLASSES if task in CLASSES else FOR_NUMBERS
-    return ways + ON_FEATURES if task in ("3 colours", "age, brightness") else ways
+    return ways + ON_FEATURES if task == "3 colours" else ways
 
 
 def main():
