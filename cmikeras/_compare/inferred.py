@@ -72,7 +72,8 @@ def infer_groups(task: Task, raw: Task, preparation: Preparation) -> tuple[Task,
     )
     inferred = Inferred(discovery, groups, _examples(raw, groups))
     if task.nuisances:
-        notes = [*task.notes, f"{task.nuisances} only score the methods, which never saw them."]
+        names = " and ".join(map(repr, task.nuisances))
+        notes = [*task.notes, f"The labels of {names} served only to score. No method saw them."]
     else:
         notes = [note for note in task.notes if note != NO_NUISANCE]
     if not inferred.is_used:
