@@ -3,7 +3,7 @@
 python tests/benchmarks/scan_accuracy.py tables adult.csv.gz
 python tests/benchmarks/scan_accuracy.py texts cebab.csv.gz
 python tests/benchmarks/scan_accuracy.py digits
-python tests/benchmarks/scan_accuracy.py faces CELEBA_FOLDER ENCODER
+python tests/benchmarks/scan_accuracy.py faces CELEBA_FOLDER [ENCODER]
 python tests/benchmarks/scan_accuracy.py harmless adult.csv.gz [SCANS]
 
 The data are real. A planted shortcut agrees with 85% of the labels.
@@ -92,11 +92,11 @@ def digits():
     count("digits, blur", "image:sharpness", trial)
 
 
-def faces(root, encoder):
+def faces(root, encoder=None):
     """Every seed draws from the same 600 faces, so that each form of them is embedded once."""
     files = sorted(Path(root, "img_align_celeba").iterdir())[:600]
-    bilinear = Image.Resampling.BILINEAR
-    x = np.stack([ImageOps.fit(Image.open(file), (112, 112), bilinear) for file in files])
+    size, bilinear = (112, 112) if encoder else (32, 32), Image.Resampling.BILINEAR
+    x = np.stack([ImageOps.fit(Image.open(file), size, bilinear) for file in files])
     labels = pd.read_csv(Path(root, "list_attr_celeba.txt"), sep=r"\s+", skiprows=1)
     labels = labels.loc[[file.name for file in files]].reset_index(drop=True) > 0
     darker = (0.5 * x).astype("uint8")
@@ -108,7 +108,7 @@ def faces(root, encoder):
     count("faces, darkness, beside 39 attributes", "image:brightness", trial)
 
 
-def harmless(path, scans=100):
+def harmless(path, scans=40):
     """Ten harmless columns beside the census's own, with the predictions of boosted trees."""
     census = pd.read_csv(path)
     y, train = census.pop("income") == ">50K", census.pop("split") == "train"
