@@ -28,7 +28,7 @@ _AGREEMENT = 0.5  # A correlation, within the classes.
 _MIN_UNUSUAL = 10  # Validation rows.
 _ABOVE_GUESSING = 0.25  # Of the way from guessing to being always right.
 _GAIN = 0.03  # Of accuracy on the unusual rows.
-_PARALLEL = 0.6  # A cosine.
+_PARALLEL = 0.85  # A cosine.
 _RESTATED = 0.8  # The share of the groups' variance that one column explains.
 
 
