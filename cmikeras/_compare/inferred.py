@@ -92,7 +92,10 @@ def inferred_recommendation(verdict: Verdict, inferred: Inferred) -> str:
         return f"{finding}\n\n{recommendation(verdict)}"
     name, table = verdict.chosen.method, verdict.table
     title, row = METHODS[name].title, table.loc[name]
-    cost = f"{title} was saved. It gets {row.accuracy_as_trained:.1%} of the test rows right"
+    cost = (
+        f"{title} was saved. With the classes mixed as in training, it gets "
+        f"{row.accuracy_as_trained:.1%} of the test rows right"
+    )
     if BASELINE in table.index and name != BASELINE:
         cost += f", against {table.accuracy_as_trained[BASELINE]:.1%} for an ordinary model (Base)"
     if not verdict.beats_guessing:
