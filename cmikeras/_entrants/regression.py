@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Hashable
 
 import numpy as np
@@ -149,20 +148,13 @@ class Constrained(Regression):
         rows = task.split["train"]
         if self._linear:
             return self._solve(task, self._linear, rows)
-        held = rows
-        if os.environ.get("HELD"):
-            held = np.sort(np.random.default_rng(seed).permutation(rows)[: len(rows) // 3])
-            rows = np.setdiff1d(rows, held)
-        trunk = (
-            Regression(METHODS[BASELINE], self.setup)
-            ._train(task, rows, seed, METHODS[BASELINE])
-            .trunk
-        )
-        features = (apply(trunk, task.rows(each)[0]) for each in (held, task.split["validation"]))
+        base = METHODS[BASELINE]
+        trunk = Regression(base, self.setup)._train(task, rows, seed, base).trunk
+        features = (apply(trunk, task.rows(each)[0]) for each in (rows, task.split["validation"]))
         linear = standardised(*features)[2]
         if linear is None:
             raise FloatingPointError("The encoder's last layer is too wide to solve a head on.")
-        return self._solve(task, linear, held).behind(trunk)
+        return self._solve(task, linear, rows).behind(trunk)
 
 
 def balancing(task: Task, rows: np.ndarray) -> np.ndarray:

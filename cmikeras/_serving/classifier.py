@@ -58,7 +58,9 @@ class Classifier:
         ):
             top, offset = head.get_weights()
             heads[name] = [kernel @ top, bias @ top + offset]
-        return cls(keras.Sequential([inputs, *layers], name="encoder"), heads)
+        trunk = keras.Sequential([inputs, *layers], name="encoder")
+        trunk.dtype_policy = "float32"  # Or mixed precision would round the raw inputs.
+        return cls(trunk, heads)
 
     @classmethod
     def load(cls, path: Path, labels: Iterable[str]) -> "Classifier":

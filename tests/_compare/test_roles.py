@@ -143,13 +143,17 @@ def test_an_entrant_is_one_file_and_one_line(fruit, tmp_path, monkeypatch):
         cmikeras.compare(fruit, methods="trees", overwrite=True, **options)
 
 
-def test_mixed_precision_leaves_a_tables_numbers_whole(tmp_path):
-    year = np.random.default_rng(0).integers(2016, 2024, 600)
+@pytest.mark.parametrize("kind", ["table", "array", "linear table", "linear array"])
+def test_mixed_precision_leaves_raw_numbers_whole(tmp_path, kind):
+    frame = pd.DataFrame({"year": np.random.default_rng(0).integers(2016, 2024, 600)})
+    x, y = frame if "table" in kind else frame.to_numpy(), frame.year >= 2020
+    options = {"target": "y", "methods": "base", "out": tmp_path, **QUICK}
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:
-        frame = pd.DataFrame({"year": year, "y": year >= 2020})
-        found = cmikeras.compare(frame, target="y", methods="base", out=tmp_path, **QUICK)
+        found = cmikeras.compare(
+            x, {"y": y}, encoder="linear" * ("linear" in kind) or None, **options
+        )
     finally:
         keras.config.set_dtype_policy("float32")
     assert found.table.test_worst_group.iloc[0] > 0.95
-    assert cmikeras.predict(found.model, frame).y.equals(frame.y)
+    assert cmikeras.predict(found.model, x).y.equals(y.rename("y"))
