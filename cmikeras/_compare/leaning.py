@@ -10,6 +10,7 @@ from cmikeras._compare.runs import Run, scored_part
 from cmikeras._data.scoring import is_linked, shows_training_mix
 from cmikeras._data.splits import MEASURED_PARTS, PARTS
 from cmikeras._data.task import Task
+from cmikeras.evaluation._errors import Scale
 from cmikeras.evaluation._stake import Stake, at_stake, pair_counts
 
 _LEVEL = 0.05
@@ -59,7 +60,35 @@ def _pull(task: Task, base: Run, target: str, nuisance: str) -> float:
             hints = suggested[values[own]] - suggested[values[own]].mean(axis=0)
             products.append(np.sum((ranks - ranks.mean(axis=0)) * hints, axis=1))
             units.append(rows[own] if task.subjects is None else task.subjects[rows[own]])
-    totals = np.bincount(np.concatenate(units), np.concatenate(products))
+    return _standard_errors(np.concatenate(products), np.concatenate(units))
+
+
+def follows_nuisances(task: Task, base: Run) -> bool:
+    """Whether, at one true number, Base's predictions rise with what the nuisances suggest."""
+    pulls = []
+    for name, target in task.targets.items():
+        rows = np.concatenate([task.measured(part) for part in MEASURED_PARTS])
+        guesses = np.concatenate([base.at(task, part)[name][:, 0] for part in MEASURED_PARTS])
+        scale = Scale(target.values[rows])
+        columns = [
+            Scale(task.numbers[other][rows]).features(task.numbers[other][rows])
+            if other in task.numbers
+            else np.eye(task.groups.sizes[other])[task.groups.labels[other][rows]]
+            for other in task.nuisances
+        ]
+        known = np.column_stack([*columns, np.ones(len(rows))])
+        hints = known @ np.linalg.lstsq(known, scale.standard(target.values[rows]))[0]
+        both = np.column_stack([scale.standard(guesses.astype(float)), hints])
+        curves = scale.curves(target.values[rows])
+        both -= curves @ np.linalg.lstsq(curves, both)[0]
+        units = rows if task.subjects is None else task.subjects[rows]
+        pulls.append(_standard_errors(both.prod(axis=1), units))
+    return bool(max(pulls) > stats.norm.isf(_LEVEL / len(pulls)))
+
+
+def _standard_errors(terms: np.ndarray, units: np.ndarray) -> float:
+    """How far their sum lies above zero. Terms of one unit may be alike."""
+    totals = np.bincount(units, terms)
     return float(totals.sum() / max(np.linalg.norm(totals), 1e-12))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cmikeras._compare.choosing import CLEARLY
+from cmikeras._compare.leaning import follows_nuisances
 from cmikeras._compare.runs import Run, advice, by_method
 from cmikeras._core.groups import group_numbers
 from cmikeras._core.methods import BASELINE
@@ -93,7 +94,7 @@ def reach_number_verdict(task: Task, runs: Sequence[Run], best: str) -> NumberVe
         finished[best],
         test,
         tied,
-        _leans(task, test),
+        _leans(task, finished, test),
         _beats_guessing(task, finished[best]),
         advice(runs) + _notes(task, test[best], shifts),
     )
@@ -125,12 +126,12 @@ def _groups(task: Task, runs: dict[str, Run]) -> pd.DataFrame:
     return pd.DataFrame(records, columns=["method", "target", "group", "rows", "error", "bias"])
 
 
-def _leans(task: Task, test: dict[str, ErrorScores]) -> bool | None:
+def _leans(task: Task, runs: dict[str, Run], test: dict[str, ErrorScores]) -> bool | None:
     if not (task.nuisances and task.has_groups and BASELINE in test):
         return None
     base = test[BASELINE]
     matters = base.at("uncorrelated").value > _NEGLIGIBLE * base.at("as_trained").value
-    return is_linked(task) and matters and base.rises_without_link(CLEARLY)
+    return is_linked(task) and matters and follows_nuisances(task, runs[BASELINE])
 
 
 def _beats_guessing(task: Task, run: Run) -> bool:

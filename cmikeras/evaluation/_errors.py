@@ -44,10 +44,8 @@ class ErrorScores:
             each._worst if mix is None else each.squares[list(MIXES).index(mix)]
             for each in (self, other)
         )
-        return self._is_positive(theirs - ours, tail)
-
-    def rises_without_link(self, tail: float) -> bool:
-        return self._is_positive(self.squares[1] - self.squares[0], tail)
+        lead = theirs - ours
+        return bool(lead[0] > stats.t.isf(tail, max(self.support / 2, 3)) * lead[1:].std())
 
     @property
     def _worst(self) -> np.ndarray:
@@ -55,9 +53,6 @@ class ErrorScores:
 
     def _factor(self, tail: float) -> float:
         return stats.t.isf(tail, max(self.support / 8, 3))  # Squares are skewed.
-
-    def _is_positive(self, values: np.ndarray, tail: float) -> bool:
-        return bool(values[0] > self._factor(tail) * values[1:].std())
 
     def _root(self, squares: np.ndarray, tail: float) -> Estimate:
         value = float(np.sqrt(max(squares[0], 0)))

@@ -62,7 +62,7 @@ def coin(folder):
 
 
 TASKS = {  # The inputs and the two labels, and s.
-    "age, sex": (lambda folder: faces(folder, "sex"), 8),
+    "age, sex": (lambda folder: faces(folder, "sex"), 16),  # Its two ranks lie near -0.5 and 0.5.
     "age, brightness": (lambda folder: faces(folder, "brightness"), 20),
     "hours, sex": (hours, 8),
     "rings, adult": (rings, 4),
