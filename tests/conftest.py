@@ -22,12 +22,9 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def shared():
-    """Reference data that is kept beside the checkout and not shipped."""
-    folder = ROOT.parent / "shared"
-    if not (folder / "reference").is_dir():
-        pytest.skip("the reference data is not beside this checkout")
-    return folder
+def reference():
+    """Synthetic inputs, with the outputs that other implementations give for them."""
+    return ROOT / "tests" / "fixtures" / "reference"
 
 
 def without_newer_arguments(entry):

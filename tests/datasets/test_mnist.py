@@ -42,8 +42,12 @@ def test_a_folder_is_read_and_counted(folder, capsys):
     assert "train: 10 images" in capsys.readouterr().out
 
 
-def test_the_official_files_give_the_papers_split(shared):
-    source = shared / "data" / "mnist"
+def test_files_of_the_official_names_and_sizes_give_the_papers_split(tmp_path):
+    source = tmp_path
+    for part, rows in (("train", 60_000), ("t10k", 10_000)):
+        images, digits = np.zeros((rows, 28, 28), "uint8"), (np.arange(rows) % 10).astype("uint8")
+        for name, array in {"images-idx3": images, "labels-idx1": digits}.items():
+            (source / f"{part}-{name}-ubyte.gz").write_bytes(gzip.compress(idx(array), 1))
     sizes = [len(load_mnist(split, source=source)[0]) for split in ("train", "validation", "test")]
     assert sizes == [50_000, 10_000, 10_000]
 

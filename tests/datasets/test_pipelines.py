@@ -54,8 +54,8 @@ def test_digit_pairs_reach_their_correlation_and_show_their_labels(correlation):
     np.testing.assert_allclose(x[:, :, 32:].mean(axis=(1, 2, 3)), labels["right"], atol=1e-5)
 
 
-def test_occlusion_covers_what_the_papers_generator_does(shared):
-    expected = json.loads((shared / "reference" / "expected.json").read_text())
+def test_occlusion_covers_what_the_papers_generator_does(reference):
+    expected = json.loads((reference / "expected.json").read_text())
     for noise, fraction in expected["occluded_fraction_by_noise"].items():
         pairs = datasets.digit_pairs(IMAGES, DIGITS, 0, noise=float(noise), batch_size=1000, seed=0)
         grey = datasets.take(pairs, 5000)[0] == 0.5

@@ -20,9 +20,9 @@ def score(codes, factors, **options):
     )
 
 
-def test_the_scores_match_disentanglement_lib(shared):
-    expected = json.loads((shared / "reference/expected.json").read_text())["scores_case"]
-    scores = disentanglement_scores(**np.load(shared / "reference/scores_case.npz"))
+def test_the_scores_match_disentanglement_lib(reference):
+    expected = json.loads((reference / "expected.json").read_text())["scores_case"]
+    scores = disentanglement_scores(**np.load(reference / "scores_case.npz"))
     assert set(scores) == {*expected, "beta_vae", "factor_vae"}
     for name, value in expected.items():
         assert scores[name] == pytest.approx(value, abs=0.01 if name in CLASSIFIER_BASED else 1e-5)

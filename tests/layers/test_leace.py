@@ -9,8 +9,8 @@ from cmikeras._core.linalg import within_variance
 from cmikeras.layers import LEACE, RLACE
 
 
-def test_matches_the_reference_implementation(shared):
-    case = np.load(shared / "reference" / "leace_case.npz")
+def test_matches_the_reference_implementation(reference):
+    case = np.load(reference / "leace_case.npz")
     eraser = LEACE(shrinkage=False)
     eraser.adapt(case["x"], case["concept"])
     np.testing.assert_allclose(eraser(case["x"]), case["erased"], atol=1e-3)
