@@ -26,7 +26,12 @@ def _sources(correlation: float) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class LinearSolution:
-    """The estimate `matrix @ x` of the sources."""
+    """The estimate `matrix @ x` of the sources.
+
+    >>> solution = linear_solution("base")
+    >>> round(solution.variance_explained(0.8), 3), round(solution.variance_explained(-0.8), 3)
+    (0.919, 0.833)
+    """
 
     matrix: np.ndarray
     noise_variance: float

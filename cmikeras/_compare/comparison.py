@@ -107,6 +107,15 @@ def compare(
         overwrite: Whether an earlier report in `out` may be replaced.
         progress: Whether to show notes and a progress bar.
 
+    Returns:
+        A `Comparison`, with the `table` of methods, the `recommendation`, and the paths of the
+        `report` and the `model`.
+
+    Raises:
+        ValueError: If the data cannot be read, or an option does not suit them.
+        TypeError: If an argument is of the wrong type.
+        OSError: If a file is missing, or `out` holds a report and `overwrite` is off.
+
     >>> import tempfile, numpy as np
     >>> x = np.random.default_rng(0).normal(size=(400, 2))
     >>> labels = {"east": x[:, 0] > 0, "north": x[:, 1] > 0}
@@ -116,7 +125,8 @@ def compare(
     >>> result.recommended, result.report.name
     ('logits', 'report.html')
     """
-    for name in (methods := as_names("methods", methods)) or ():
+    methods = as_names("methods", methods)
+    for name in methods or ():
         check_choice("methods", name, METHODS)
     for name, value in {"seeds": seeds, "steps": steps, "batch_size": batch_size}.items():
         if value is not None:

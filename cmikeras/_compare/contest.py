@@ -50,9 +50,9 @@ def fit_all(
 
     def fit_one(name: str, seed: int) -> None:
         entrant, shown = entrants[name], []
-        status = (
-            entrant.method.title + f", seed {seed + 1} of {total or seeds.stop}" * entrant.seeded
-        )
+        status = entrant.method.title
+        if entrant.seeded:
+            status += f", seed {seed + 1} of {total or seeds.stop}"
         bar.set_description(status)
         if progress and bar.disable:  # A log file gets a line a run, and no bar.
             print(status, flush=True)

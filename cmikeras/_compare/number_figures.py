@@ -59,7 +59,7 @@ def _predictions(ax: Axes, verdict: NumberVerdict, method: str) -> None:
     low, high = np.quantile(truth.clip(*fences(truth)), [0.005, 0.995])
     ends = low - (high - low) / 20, high + (high - low) / 20
     ax.plot(ends, ends, ":", color=NEUTRAL, lw=1)
-    saved = " (saved)" * (method == verdict.chosen.method)
+    saved = " (saved)" if method == verdict.chosen.method else ""
     ax.set(title=METHODS[method].title + saved, xlim=ends, ylim=ends)
     ax.set_xlabel(f"True {name:.40}", parse_math=False)
     ax.set_ylabel(f"Predicted {name:.40}", parse_math=False)

@@ -80,7 +80,8 @@ def reach_number_verdict(task: Task, runs: Sequence[Run], best: str) -> NumberVe
         for mix, position in MIXES.items():
             known = shifts or position == 1
             estimates[f"error_{mix}"] = test[name].at(mix) if known else Estimate.unknown()
-            points += [(name, position, *test[name].at(mix))] * shifts
+            if shifts:
+                points.append((name, position, *test[name].at(mix)))
         records[name] = {"verdict": standing[name]}
         for column, estimate in estimates.items():
             records[name] |= estimate.as_columns(column)

@@ -138,16 +138,14 @@ def _decision(verdict: Verdict) -> list[str]:
             f"few validation rows to be measured. The saved model is {title}. Add rows of those."
         ]
     titles = ", ".join(METHODS[each].title for each in verdict.tied)
-    tie = [f"It is a tie with {titles} on the validation rows."] * bool(titles)
+    tie = [f"It is a tie with {titles} on the validation rows."] if titles else []
     if not verdict.has_winner:
-        unneeded = BASELINE in (name, *verdict.tied)
-        why = "The test rows do not confirm its lead on the validation rows." * (not verdict.tied)
-        why = "These data do not show that you need a robust method." if unneeded else why
-        return [
-            f"There is no clear winner. The saved model is {title}.",
-            *tie,
-            *filter(None, [why]),
-        ]
+        sentences = [f"There is no clear winner. The saved model is {title}.", *tie]
+        if BASELINE in (name, *verdict.tied):
+            sentences.append("These data do not show that you need a robust method.")
+        elif not verdict.tied:
+            sentences.append("The test rows do not confirm its lead on the validation rows.")
+        return sentences
     if _is_class_balance(verdict):
         return [
             "Balance the classes: these data do not show that the nuisance needs more. The saved "

@@ -153,7 +153,8 @@ def _classes(
             "Recode them with `(values + 1) // 2`."
         )
     top = classes or 2**31
-    if len(wrong := found[(found < -1) | (found >= top)]):
+    wrong = found[(found < -1) | (found >= top)]
+    if len(wrong):
         expected = f"0 to {classes - 1}" if classes else "0, 1, ..."
         remedy = f" If the attribute has more classes, raise `attributes['{name}']`."
         raise ValueError(

@@ -95,7 +95,8 @@ def estimate_prior(
 ) -> np.ndarray:
     """The groups' shares among unlabelled rows, by EM (Saerens et al., 2002)."""
     seen, rows = calibration.seen, len(next(iter(logits.values())))
-    if rows < (least := max(_MIN_ROWS, _MIN_ROWS_A_GROUP * seen.sum())):
+    least = max(_MIN_ROWS, _MIN_ROWS_A_GROUP * seen.sum())
+    if rows < least:
         raise ValueError(
             f"{argument} must hold at least {least} rows to estimate the mix of {seen.sum()} "
             f"groups. Received: {rows}. Collect more; a few hundred give a useful estimate."

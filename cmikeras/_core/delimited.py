@@ -145,7 +145,8 @@ def find_table(
     known = next((at for at, (_, row) in enumerate(head) if is_header and is_header(row)), None)
     if known is not None and head[known][0] != line:
         start, (line, names) = known + 1, head[known]
-    if (above := start - bool(line)) and not head[0][1][0].isdigit():  # Not just a count of rows.
+    above = start - 1 if line else start
+    if above and not head[0][1][0].isdigit():  # Not just a count of rows.
         notes.append(f"What stands above line {head[above][0]} of {origin} was read as a title.")
     if start == len(head):
         raise ValueError(f"{origin} has no rows of data below its header on line {line}.")
@@ -191,8 +192,11 @@ def _header(head: list[Row], separator: str) -> tuple[int, int, list[str]]:
     rows = [cells[: max(at for at, cell in enumerate(cells) if cell) + 1] for _, cells in head]
     width = statistics.mode(map(len, reversed(rows)))
     if separator == " ":  # NumPy writes a header as a comment, and a title has any number of words.
-        rows = [row[1:] * (len(row) == width + 1) if row[0] == "#" else row for row in rows]
-        rows = [row * (len(row) <= width) for row in rows]
+        for at, row in enumerate(rows):
+            if row[0] == "#":
+                rows[at] = row[1:] if len(row) == width + 1 else []
+            elif len(row) > width:
+                rows[at] = []
     # The header is the first row that names the most columns in use. The first may lack a name.
     filled = [{at for at, cell in enumerate(row) if cell} for row in rows]
     uses = Counter(itertools.chain(*filled))

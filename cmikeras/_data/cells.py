@@ -69,9 +69,10 @@ def cell_text(value: object) -> str:
 def spellings(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """The different texts of a column, and each row's place among them."""
     codes, distinct = pd.factorize(column.map(cell_text) if column.dtype == object else column)
-    merged, texts = pd.factorize(
-        np.array([*map(cell_text, distinct), *[""] * bool((codes < 0).any())], object)
-    )
+    written = [cell_text(value) for value in distinct]
+    if (codes < 0).any():
+        written.append("")  # A gap has the code -1, and so finds the last text.
+    merged, texts = pd.factorize(np.array(written, object))
     return merged[codes], list(texts)
 
 

@@ -41,7 +41,9 @@ def choose_features(
             continue
         else:
             column = describe(table, name)
-        if numbers_only and (column := _as_number(table, column)).kind not in ("number", "boolean"):
+        if numbers_only:
+            column = _as_number(table, column)
+        if numbers_only and column.kind not in ("number", "boolean"):
             uses[name] = (
                 "left out: no numbers; with `target=` (--target), words and dates are features too"
             )

@@ -53,7 +53,7 @@ def encode_labels(
             encoded.numbers[name] = numbers
         encoded.labels[name], encoded.classes[name] = codes, classes
         if name in nuisances and numbers is not None:
-            why = " for the report" * numeric
+            why = " for the report" if numeric else ""
             encoded.notes.append(
                 f"The nuisance {name!r} was cut into ranges{why}: {'; '.join(classes)}."
             )
@@ -118,7 +118,9 @@ def _encode(
         )
     letters: dict[str, str] = {}
     for text in () if numeric else classes:
-        if (twin := letters.setdefault(re.sub(r"""[-\s_.,;:!'"]""", "", fold(text)), text)) != text:
+        bare = re.sub(r"""[-\s_.,;:!'"]""", "", fold(text))
+        twin = letters.setdefault(bare, text)
+        if twin != text:
             notes.append(
                 f"The classes {twin!r} and {text!r} of {name!r} differ only in case, spaces or "
                 "punctuation, and were kept apart. If they are one class, spell them alike."

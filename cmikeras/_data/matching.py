@@ -17,7 +17,8 @@ def match_rows(
     """The tables in the order of the main one, and those of its `rows` that all of them hold."""
     first, places = tables[main], [rows] * len(tables)
     for at, table in enumerate(tables):
-        if at == main or (found := _match(first, table, uses)) is None:
+        found = None if at == main else _match(first, table, uses)
+        if found is None:
             check_rows(table, len(first.frame), first.source)
             continue
         ours, theirs, positions = found

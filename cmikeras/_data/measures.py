@@ -53,8 +53,11 @@ def read_numbers(table: Table, name: str) -> np.ndarray:
     try:
         numbers = read_column(table, Column(name, "number", unit=describe(table, name).unit))[0]
     except ValueError as error:
-        found = str(error).replace("the feature", "the target").partition("Correct it, or")
-        raise ValueError(found[0] + "Correct it, or leave it empty." * bool(found[1])) from None
+        message = str(error).replace("the feature", "the target")
+        problem, remedy, _ = message.partition("Correct it, or")
+        if remedy:
+            message = problem + "Correct it, or leave it empty."
+        raise ValueError(message) from None
     return numbers.to_numpy()
 
 

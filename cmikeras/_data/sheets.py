@@ -81,7 +81,7 @@ def by_columns(sheet: Sheet, source: str, expected: Expected | None) -> Table:
 
 
 def _some(lines: list[int]) -> str:
-    more = f" and {len(lines) - 5:,} more" * (len(lines) > 5)
+    more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
     return ", ".join(map(str, lines[:5])) + more
 
 

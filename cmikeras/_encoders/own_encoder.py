@@ -108,8 +108,13 @@ def _is_new(layer: keras.Layer) -> bool:
     moved = [weight for weight in weights if (weight.numpy() != _draw(layer, weight)).any()]
     if not moved or not drawn:
         return bool(drawn)
-    return len(moved) == len(drawn) < len(weights) and all(
-        len(np.unique(values := weight.numpy().ravel())) > 0.9 * len(values)
-        and stats.ks_2samp(values, _draw(layer, weight, 0).ravel(), method="asymp").pvalue > 1e-3
-        for weight in drawn
-    )
+    is_bias_untouched = len(moved) == len(drawn) < len(weights)
+    return is_bias_untouched and all(_looks_drawn(layer, weight) for weight in drawn)
+
+
+def _looks_drawn(layer: keras.Layer, weight: keras.Variable) -> bool:
+    values = weight.numpy().ravel()
+    if len(np.unique(values)) <= 0.9 * len(values):
+        return False
+    fresh = _draw(layer, weight, 0).ravel()
+    return stats.ks_2samp(values, fresh, method="asymp").pvalue > 1e-3

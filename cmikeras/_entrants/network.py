@@ -83,6 +83,10 @@ class Network(Entrant):
             return float(score(task, "validation", [validate(model)]).standing()[0])
 
         latent = len(sizes) * max(_SUBSPACE, *sizes.values())
+        callbacks = [ticker(self.setup)]
+        # The classes' accuracies alone would favour the checkpoint that leans most.
+        if task.has_groups:
+            callbacks.append(Checkpoint(standing))
         return train(
             method,
             functools.partial(encoder.build, latent, seed=seed),
@@ -92,7 +96,6 @@ class Network(Entrant):
             architecture=(encoder.key, task.digest),
             recipe=recipe,
             seed=seed,
-            # The classes' accuracies alone would favour the checkpoint that leans most.
-            callbacks=[ticker(self.setup), *[Checkpoint(standing)] * task.has_groups],
+            callbacks=callbacks,
             placement=self.setup.placement,
         )

@@ -25,7 +25,8 @@ class Ranges:
     def of_table(cls, frame: pd.DataFrame, rows: np.ndarray) -> "Ranges":
         bounds = {}
         for name in frame.select_dtypes(["number", "datetime"]):
-            if len(known := as_numbers(frame[name].iloc[rows].dropna())):
+            known = as_numbers(frame[name].iloc[rows].dropna())
+            if len(known):
                 bounds[name] = [float(known.min()), float(known.max())]
         return cls(bounds)
 

@@ -65,9 +65,14 @@ class Scan:
         Raises:
             ValueError: If there is no such candidate.
 
-        >>> import tempfile
+        >>> import tempfile, numpy as np, pandas as pd
+        >>> from cmikeras import scan
+        >>> ripe = np.arange(1000) % 2
+        >>> red = np.where(np.random.default_rng(0).random(1000) < 0.8, ripe, 1 - ripe)
+        >>> score = np.random.default_rng(1).normal(2 * red)  # A model that sees only the colour.
+        >>> fruit = pd.DataFrame({"colour": np.where(red, "red", "green"), "ripe": ripe})
         >>> with tempfile.TemporaryDirectory() as out:
-        ...     found = scan(example_fruit(), target="ripe", out=out, progress=False)
+        ...     found = scan(fruit, target="ripe", predictions=score, out=out, progress=False)
         >>> list(found.column("colour").categories)
         ['green', 'red']
         """
@@ -149,10 +154,13 @@ def scan(
             gaps, or hold classes that the target lacks.
         OSError: If a file is missing, or `out` cannot be written.
 
-    >>> import tempfile
-    >>> fruit = example_fruit()
+    >>> import tempfile, numpy as np, pandas as pd
+    >>> ripe = np.arange(1000) % 2
+    >>> red = np.where(np.random.default_rng(0).random(1000) < 0.8, ripe, 1 - ripe)
+    >>> score = np.random.default_rng(1).normal(2 * red)  # A model that sees only the colour.
+    >>> fruit = pd.DataFrame({"colour": np.where(red, "red", "green"), "ripe": ripe})
     >>> with tempfile.TemporaryDirectory() as out:
-    ...     found = scan(fruit, target="ripe", predictions="hue", out=out, progress=False)
+    ...     found = scan(fruit, target="ripe", predictions=score, out=out, progress=False)
     >>> found.table.index[0], found.report.name
     ('colour', 'scan.html')
     """

@@ -22,9 +22,15 @@ def load(path: FilePath) -> Model:
     Raises:
         ValueError: If the file is damaged, or `compare` did not write it.
 
-    >>> model = load(example_run())  # The folder of a comparison on fruit.
+    >>> import tempfile, numpy as np, cmikeras
+    >>> grams = np.random.default_rng(0).normal([130, 170] * 200, 15)
+    >>> fruit = pd.DataFrame({"grams": grams, "ripe": ["no", "yes"] * 200})
+    >>> quick = dict(target="ripe", encoder="linear", methods="logits", progress=False)
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     result = cmikeras.compare(fruit, out=out, **quick)
+    ...     model = load(result.model)
     >>> model.columns, model.classes
-    (['hue', 'grams'], {'ripe': ['no', 'yes']})
+    (['grams'], {'ripe': ['no', 'yes']})
     """
     return Model(Served.read(path))
 
@@ -65,8 +71,15 @@ def predict(
     Raises:
         ValueError: If a column is absent, or a cell cannot be read as it was in training.
 
-    >>> new = pd.DataFrame({"hue": [2.5, -2.5], "grams": [4300, 5700]}, index=["a", "b"])
-    >>> predict(example_run(), new)["ripe"].to_dict()
+    >>> import tempfile, numpy as np, cmikeras
+    >>> grams = np.random.default_rng(0).normal([130, 170] * 200, 15)
+    >>> fruit = pd.DataFrame({"grams": grams, "ripe": ["no", "yes"] * 200})
+    >>> quick = dict(target="ripe", encoder="linear", methods="logits", progress=False)
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     result = cmikeras.compare(fruit, out=out, **quick)
+    ...     new = pd.DataFrame({"grams": [120, 180]}, index=["a", "b"])
+    ...     predicted = predict(result.model, new)
+    >>> predicted["ripe"].to_dict()
     {'a': 'no', 'b': 'yes'}
     """
     options = {"probabilities": probabilities, "overwrite": overwrite}
@@ -112,8 +125,13 @@ def monitor(
     Raises:
         ValueError: If the rows are too few, or the model holds no calibration.
 
-    >>> fruit = example_fruit()
-    >>> table = monitor(example_run(), fruit[fruit.ripe == "yes"])
+    >>> import tempfile, numpy as np, cmikeras
+    >>> grams = np.random.default_rng(0).normal([130, 170] * 200, 15)
+    >>> fruit = pd.DataFrame({"grams": grams, "ripe": ["no", "yes"] * 200})
+    >>> quick = dict(target="ripe", encoder="linear", methods="logits", progress=False)
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     result = cmikeras.compare(fruit, out=out, **quick)
+    ...     table = monitor(result.model, fruit[fruit.ripe == "yes"])
     >>> bool(table.share["yes"].sum() > 0.9), table.attrs["drift"]["grams"]["drifted"]
     (True, True)
     """
@@ -146,8 +164,14 @@ def export(
     Raises:
         FileExistsError: If `out` is taken.
 
-    >>> run = example_run()
-    >>> (export(run, run / "serving/1") / "saved_model.pb").exists()
+    >>> import tempfile, numpy as np, cmikeras
+    >>> grams = np.random.default_rng(0).normal([130, 170] * 200, 15)
+    >>> fruit = pd.DataFrame({"grams": grams, "ripe": ["no", "yes"] * 200})
+    >>> quick = dict(target="ripe", encoder="linear", methods="logits", progress=False)
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     result = cmikeras.compare(fruit, out=out, **quick)
+    ...     folder = export(result.model, f"{out}/serving/1")
+    ...     (folder / "saved_model.pb").exists()
     True
     """
     return _loaded(model).export(out, mix=mix, overwrite=overwrite)

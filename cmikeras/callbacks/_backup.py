@@ -24,6 +24,17 @@ class Backup(keras.callbacks.BackupAndRestore):
     Args:
         backup_dir: A folder for this job alone.
         delete_checkpoint: Whether to remove the backup when training has finished.
+
+    >>> import tempfile, numpy as np
+    >>> model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    >>> model.compile("sgd", "mse")
+    >>> x, y = np.ones((8, 2)), np.ones(8)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     backup = Backup(folder, delete_checkpoint=False)
+    ...     first = model.fit(x, y, epochs=2, callbacks=[backup], verbose=0)
+    ...     again = model.fit(x, y, epochs=3, callbacks=[backup], verbose=0)
+    >>> first.epoch, again.epoch
+    ([0, 1], [2])
     """
 
     def __init__(self, backup_dir: FilePath, *, delete_checkpoint: bool = True) -> None:

@@ -31,7 +31,8 @@ def find_groups(
     labels = check_labels(labels, rows=rows)
     sizes = {name: max(int(column.max(initial=0)) + 1, 2) for name, column in labels.items()}
     shares, counts = joint(list(sizes.values()), correlation).ravel(), group_counts(labels, sizes)
-    if len(empty := np.flatnonzero((counts == 0) & (shares > 0))):
+    empty = np.flatnonzero((counts == 0) & (shares > 0))
+    if len(empty):
         first = {name: int(column[empty[0]]) for name, column in group_labels(sizes).items()}
         raise ValueError(
             f"Correlation {correlation} needs rows of the label combination {first}. Received: "

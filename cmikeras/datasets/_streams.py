@@ -109,12 +109,19 @@ def resample(
 
 
 def take(dataset: "tf.data.Dataset", rows: int) -> tuple[np.ndarray, Labels]:
-    """Return the first `rows` rows of a dataset of `(x, labels)` batches, as arrays."""
+    """Return the first `rows` rows of a dataset of `(x, labels)` batches, as arrays.
+
+    >>> from cmikeras.datasets import toy_task
+    >>> x, labels = take(toy_task(0.8, seed=0), 300)
+    >>> x.shape, len(labels)
+    ((300, 2), 2)
+    """
     rows = check_integer("rows", rows)
     batches, count = [], 0
     for batch in dataset.as_numpy_iterator():
         batches.append(batch)
-        if (count := count + len(batch[0])) >= rows:
+        count += len(batch[0])
+        if count >= rows:
             break
     if count < rows:
         raise ValueError(f"`rows` must be at most the dataset's {count} rows. Received: {rows}.")

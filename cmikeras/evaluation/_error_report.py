@@ -28,6 +28,13 @@ class ErrorReport:
             the mean of prediction minus truth.
         supported: Whether enough rows go against the link to support the reversed figure.
         unlabelled: How many rows lack a label, and so play no part.
+
+    >>> from cmikeras.evaluation import shift_report
+    >>> price = np.random.default_rng(0).normal(size=400)
+    >>> labels = {"price": price, "district": np.arange(400) % 2}
+    >>> report = shift_report(labels, {"price": price + 0.5})  # Always 0.5 too high.
+    >>> report.errors["error"].round(2).tolist()
+    [0.5, 0.5, 0.5]
     """
 
     errors: pd.DataFrame
@@ -39,8 +46,9 @@ class ErrorReport:
         tables = [
             each.to_string(float_format="{:.4g}".format) for each in (self.groups, self.errors)
         ]
-        doubt = ["Too few rows support the reversed figure."] * (not self.supported)
-        return "\n\n".join(tables + doubt)
+        if not self.supported:
+            tables.append("Too few rows support the reversed figure.")
+        return "\n\n".join(tables)
 
 
 def error_report(

@@ -64,7 +64,10 @@ class GroupScores:
 
     def design_effect(self, values: np.ndarray) -> float:
         """How many times the likeness of a subject's rows inflates the variance of a mean."""
-        if self._subjects is None or not (residuals := self.residuals(values)).any():
+        if self._subjects is None:
+            return 1.0
+        residuals = self.residuals(values)
+        if not residuals.any():
             return 1.0
         return max(np.sum(np.bincount(self._subjects, residuals) ** 2) / np.sum(residuals**2), 1.0)
 

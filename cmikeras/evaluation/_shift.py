@@ -36,6 +36,11 @@ class ShiftReport:
             any target wrong), `accuracy` (every target right), that accuracy's Wilson interval
             `low` to `high`, and `<name>_accuracy` for each target.
         unlabelled: How many rows lack a label. They are in no group, and in no average.
+
+    >>> labels = {"ill": [0, 0, 1, 1], "site": [0, 1, 0, 1]}
+    >>> report = shift_report(labels, {"ill": [0, 1, 1, 1]})
+    >>> report.accuracy, report.groups["errors"].tolist()
+    (0.75, [0, 1, 0, 0])
     """
 
     def __init__(
@@ -178,7 +183,8 @@ def shift_report(
     given = {} if attributes is None else check_attributes(attributes)
     columns = as_columns(labels, given)
     if not isinstance(predictions, Mapping):
-        if len(names := as_names("target", target) or list(columns)) != 1:
+        names = as_names("target", target) or list(columns)
+        if len(names) != 1:
             raise TypeError(
                 "`predictions` must be a dict from attribute name to an array, unless `target` "
                 f"names the one that it is for. Received: {type(predictions).__name__}."

@@ -33,6 +33,9 @@ def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]
         name: "toy", "mnist", "learning_rates", "celeba", "weak_supervision", "erasure",
             "erasure_narrow", "methods", "methods_long" or "adapting".
         profile: By default `Profile.from_environment()`.
+
+    >>> tables = run("toy", profile=Profile("quick"))  # doctest: +SKIP
+    >>> tables["toy_mixed"].groupby("method")["accuracy"].mean()  # doctest: +SKIP
     """
     check_choice("name", name, NAMES)
     profile = profile or Profile.from_environment()

@@ -49,6 +49,10 @@ def learning_curves(
     """Plot a column of panels for each `method` and a row for each of `values`, against `x`.
 
     Each panel has one line for each value of the column `by`.
+
+    >>> table = pd.DataFrame({"method": "cmi", "split": "train", "step": [1, 2], "loss": [7, 4]})
+    >>> learning_curves(table)[0, 0].get_ylabel()
+    'Loss'
     """
     require_columns(table, "method", x, by, *values)
     methods = table["method"].unique()
@@ -88,6 +92,11 @@ def noise_grid(
 
     The band spans the values of `test_correlation`, so a thin band is a robust model. The dotted
     reference is the column `true_inverse`, or else Base trained at `correlation` 0.
+
+    >>> runs = {"noise": [0, 0, 1, 1], "test_correlation": [0, 0.8, 0, 0.8]}
+    >>> scores = {"method": "base", "correlation": 0.8, "accuracy": [0.9, 0.95, 0.7, 0.85]}
+    >>> noise_grid(pd.DataFrame(runs | scores)).shape
+    (1, 1)
     """
     require_columns(table, "method", "correlation", "test_correlation", noise, rows, value)
     reference = table[table["test_correlation"] == 0]

@@ -95,6 +95,16 @@ def swap_grid(model: Any, images: Any, donors: Any, swap: str, *, title: str | N
 
     Returns:
         The axes, `(1 + len(donors), 1 + len(images))`.
+
+    >>> import keras
+    >>> from cmikeras.models import ObstructedAutoencoder
+    >>> from keras.layers import Dense, Flatten, Reshape
+    >>> encoder = keras.Sequential([keras.Input((4, 4, 3)), Flatten(), Dense(4)])
+    >>> decoder = keras.Sequential([keras.Input((4,)), Dense(48), Reshape((4, 4, 3))])
+    >>> model = ObstructedAutoencoder(encoder, decoder, {"digit": 2, "color": 2})  # Then fit it.
+    >>> images = np.random.default_rng(0).random((3, 4, 4, 3), "float32")
+    >>> swap_grid(model, images[:2], images[2:], "color").shape
+    (2, 3)
     """
     images, donors = np.asarray(images), np.asarray(donors)
     codes, count = model.encode(np.concatenate([images, donors])), len(images)

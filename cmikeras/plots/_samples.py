@@ -42,6 +42,10 @@ def scatter_grid(
     """Scatter 2-D points `rows[row][column]`, and note each cloud's correlation.
 
     `classes[row][column]` gives each point a class, shown as a colour.
+
+    >>> points = np.random.default_rng(0).normal(size=(100, 2))
+    >>> scatter_grid({"Base": {"Training": points, "Test": -points}}).shape
+    (1, 2)
     """
     columns = list(next(iter(rows.values())))
     axes = panels(len(rows), len(columns), (1.9, 1.9), sharex=True, sharey=True)
@@ -64,7 +68,13 @@ def scatter_grid(
 
 
 def confusion(table: pd.DataFrame, *, title: str | None = None, ax: "Axes | None" = None) -> "Axes":
-    """Show `ShiftReport.confusion()` as the share of each true group, in per cent."""
+    """Show `ShiftReport.confusion()` as the share of each true group, in per cent.
+
+    >>> from cmikeras.evaluation import shift_report
+    >>> report = shift_report({"ripe": [0, 0, 1, 1]}, {"ripe": [0, 1, 1, 1]})
+    >>> confusion(report.confusion()).get_xlabel()
+    'Predicted ripe'
+    """
     ax = one_panel(ax)
     shares = table.div(table.sum(axis=1), axis=0).to_numpy(dtype=float)
     ax.imshow(shares, cmap="Greys", vmin=0, vmax=1)

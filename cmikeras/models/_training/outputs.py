@@ -131,7 +131,8 @@ class CompiledOutputs:
         elif any(metric is taken for taken in self.metrics.values()):
             metric = metric.from_config(metric.get_config())
         named = isinstance(self.given[argument], Mapping) or not self._main
-        prefix, name = f"{output}_" * named, given if isinstance(given, str) else metric.name
+        prefix = f"{output}_" if named else ""
+        name = given if isinstance(given, str) else metric.name
         if weighted and (name == "accuracy" or prefix + name in self._entries):
             name = f"weighted_{name}"
         if prefix + name in self._entries:
