@@ -18,14 +18,20 @@ VERSIONS_newest := keras tensorflow jax
 # On some processors TensorFlow's C++ logs a notice at import. This keeps it out of the cells.
 EXECUTE := --execute --ExecutePreprocessor.extra_arguments=--IPKernelApp.capture_fd_output=False
 
-.PHONY: run test lint unit nbval versions store bench gpu-check
+.PHONY: run test docs lint unit nbval versions store bench gpu-check
 
 run: .venv/has-notebooks  ## Execute the notebooks in order, and leave HTML in build/html.
-	$(BIN)/jupyter nbconvert --to html $(EXECUTE) --output-dir build/html $(NOTEBOOKS)
+	TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --to html $(EXECUTE) --output-dir build/html $(NOTEBOOKS)
 	$(BIN)/python notebooks/link_pages.py build/html
 	@echo "Open build/html/01_theory.html"
 
 test: lint unit nbval
+
+# A warning, such as a broken link, fails the build. The notebooks show their stored outputs.
+docs: .venv/has-docs  ## Build the manual as a site, in build/site.
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/_site \
+		--doctree-dir build/doctrees . build/site
+	@echo "Open build/site/index.html"
 
 lint: .venv/has-test
 	$(BIN)/ruff check .
