@@ -32,6 +32,6 @@ def test_the_saved_network_has_stock_layers_and_the_models_logits(shape):
         layer.bias.assign(np.arange(layer.units))
     classifier = Classifier.of(model)
     assert all(type(layer).__module__.startswith("keras.") for layer in classifier.trunk.layers)
-    logits = classifier.network()(x)
+    logits = classifier.network(lambda logits: {"a": logits["a"]})(x)
     assert list(logits) == ["a"]
     np.testing.assert_allclose(logits["a"], model(x)["a"], atol=1e-5)
