@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from keras.src.backend import get_keras_mask
 
 from cmikeras._core.checks import check_integer
 
@@ -117,8 +116,23 @@ def _array(values: Any, argument: str) -> np.ndarray:
     return array
 
 
+class _MaskReader(keras.layers.Layer):
+    """Keras hands a tensor's mask to a layer, and has no other public way to read it."""
+
+    def call(self, x: Any, mask: Any = None) -> list[Any]:
+        return [] if mask is None else [mask]
+
+    def compute_mask(self, x: Any, previous_mask: Any) -> None:
+        return None
+
+
+def _mask_of(x: Any) -> Any:
+    masks = _MaskReader(autocast=False)(x) if keras.ops.is_tensor(x) else []
+    return masks[0] if masks else None
+
+
 def _chunks(x: Any, concept: Any, given: Any) -> Iterator[Batch]:
-    mask, x = get_keras_mask(x), _array(x, "x")
+    mask, x = _mask_of(x), _array(x, "x")
     if x.ndim < 2 or x.shape[-1] == 0:
         raise ValueError(
             f"`x` must have the shape (rows, ..., features). Received: shape {x.shape}. "
