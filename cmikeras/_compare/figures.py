@@ -53,7 +53,8 @@ def _dots(ax: Axes, verdict: Verdict, column: str, title: str) -> None:
 
 def _curves(ax: Axes, verdict: Verdict, shift: Shift) -> None:
     for name, rows in verdict.curves.groupby("method", sort=False):
-        if (colour := _colour(verdict, name)) == _MUTED:
+        colour = _colour(verdict, name)
+        if colour == _MUTED:
             ax.plot(rows.correlation, rows.accuracy, color=colour, lw=0.9, label="Other methods")
             continue
         label = METHODS[name].title

@@ -34,7 +34,8 @@ AnyVerdict = Verdict | NumberVerdict
 def check_folder(folder: Path, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"`out` (--out) must be a folder. Received: the file {folder}.")
-    if not overwrite and (found := [name for name in OUTPUTS if (folder / name).exists()]):
+    found = [name for name in OUTPUTS if (folder / name).exists()]
+    if found and not overwrite:
         raise FileExistsError(
             f"{folder} already holds {', '.join(found)}. Choose another folder with `out` (--out), "
             "or replace them with `overwrite=True` (--overwrite), which reuses finished runs."

@@ -68,9 +68,11 @@ def check_names(labels: Any, attributes: Mapping[str, Any] | None, argument: str
     if attributes is None:
         return
     problems = []
-    if unknown := [name for name in labels if name not in attributes]:
+    unknown = [name for name in labels if name not in attributes]
+    if unknown:
         problems.append(f"Remove or rename the unknown {unknown}.")
-    if absent := [name for name in attributes if name not in labels]:
+    absent = [name for name in attributes if name not in labels]
+    if absent:
         problems.append(f"Add the absent {absent}, with -1 or NaN in rows that lack a label.")
     if problems:
         raise ValueError(

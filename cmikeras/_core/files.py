@@ -63,6 +63,7 @@ def _remove(path: Path) -> None:
 
 
 def existing_path(value: FilePath, argument: str) -> Path:
-    if not (path := Path(value).expanduser()).exists():
+    path = Path(value).expanduser()
+    if not path.exists():
         raise FileNotFoundError(f"{argument} is {str(value)!r}, which does not exist.")
     return path

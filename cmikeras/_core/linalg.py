@@ -91,7 +91,8 @@ class Moments:
         self._yy = np.zeros((0, 0))
 
     def add(self, x: np.ndarray, y: np.ndarray) -> None:
-        if new := y.shape[1] - len(self._y):
+        new = y.shape[1] - len(self._y)
+        if new:
             self._y = np.pad(self._y, (0, new))
             self._xy = np.pad(self._xy, ((0, 0), (0, new)))
             self._yy = np.pad(self._yy, (0, new))

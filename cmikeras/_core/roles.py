@@ -23,7 +23,8 @@ def check_roles(targets: Sequence[str], nuisances: Sequence[str]) -> None:
             "`target` must name what to predict. Received: no target, and the nuisances "
             f"{list(nuisances)}."
         )
-    if both := [name for name in targets if name in nuisances]:
+    both = [name for name in targets if name in nuisances]
+    if both:
         raise ValueError(
             f"`target` and `nuisance` must differ. Received: {both[0]!r} as both. A target is "
             "predicted, and a nuisance is what the model should not lean on."
@@ -42,7 +43,8 @@ def assign_roles(
     if nuisances is None:
         nuisances = [name for name in labelled if name not in targets]
     check_roles(targets, nuisances)
-    if unknown := [name for name in targets + nuisances if name not in labelled]:
+    unknown = [name for name in targets + nuisances if name not in labelled]
+    if unknown:
         raise ValueError(
             f"Targets, nuisances and predictions must be among the labels {list(labelled)}. "
             f"Received: the unknown {unknown}."

@@ -65,7 +65,8 @@ def run_once(
     if directory is None:
         return json.loads(_encode(run(), np.ndarray.tolist))
     path = directory / f"{run_key(settings)}.json"
-    if (record := _read(path, is_whole)) is not None:
+    record = _read(path, is_whole)
+    if record is not None:
         return record["result"]
     directory.mkdir(parents=True, exist_ok=True)  # An unusable folder fails before the work.
     record = {

@@ -52,7 +52,8 @@ def diagnose(
     labels, classes = groups.labels, groups.classes
     training = select(labels, split["train"])
     for name, column in training.items():
-        if absent := sorted(set(range(len(classes[name]))) - set(column.tolist())):
+        absent = sorted(set(range(len(classes[name]))) - set(column.tolist()))
+        if absent:
             raise ValueError(
                 f"No training row has the class {classes[name][absent[0]]!r} of {name!r}, so it "
                 "cannot be learned. Change the split, or blank that class."
@@ -123,7 +124,8 @@ def _group_notes(groups: Groups, split: Split) -> list[str]:
     }
     notes = []
     for text, affected in findings.items():
-        if names := list(counts.index[affected]):
+        names = list(counts.index[affected])
+        if names:
             more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
             notes.append(f"{text}: {'; '.join(f'({name})' for name in names[:_NAMED])}{more}.")
     return notes

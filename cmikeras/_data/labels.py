@@ -60,7 +60,8 @@ def encode_labels(
         if name not in nuisances and numbers is None:
             encoded.values[name] = _own_values(table, name, classes)
     sizes = {name: len(classes) for name, classes in encoded.classes.items()}
-    if (groups := math.prod(sizes.values())) > limits.MAX_GROUPS:
+    groups = math.prod(sizes.values())
+    if groups > limits.MAX_GROUPS:
         raise ValueError(
             f"The class counts {sizes} make {groups:,} groups, and the limit is "
             f"{limits.MAX_GROUPS}. Merge classes or use fewer attributes."
@@ -80,7 +81,8 @@ def known_classes(table: Table, name: str, classes: Sequence[ClassValue]) -> np.
     codes, texts = spellings(table[table.require(name, "The model")])
     places = [names.index(t) if t in names else loose.get(key(t), len(names)) for t in texts]
     found = np.array(places)[codes]
-    if (unknown := found == len(names)).any():
+    unknown = found == len(names)
+    if unknown.any():
         warnings.warn(
             f"{table.place(unknown.argmax())}: {texts[codes[unknown.argmax()]]!r} is no class of "
             f"{name!r}, which has {list(classes)}. {unknown.sum():,} such rows count as errors.",
@@ -97,7 +99,8 @@ def _encode(
     keys = {text: text if verbatim else class_key(text) for text in texts}
     if not verbatim:
         keys = _merge_synonyms(keys)
-        if gaps := {text: counts[text] for text in texts if text and not keys[text]}:
+        gaps = {text: counts[text] for text in texts if text and not keys[text]}
+        if gaps:
             found = ", ".join(f"{text!r} in {count:,} rows" for text, count in gaps.items())
             notes.append(
                 f"In {name!r}, {found} was read as a missing label. If it is a class, {_VERBATIM}"
@@ -111,7 +114,8 @@ def _encode(
     order = sorted(spelled, key=lambda key: (numeric and float(key.replace(",", ".")), key))
     position = {key: index for index, key in enumerate(order)}
     classes = [spelled[key][0] for key in order]
-    if merged := [each for each in spelled.values() if len(each) > 1]:
+    merged = [each for each in spelled.values() if len(each) > 1]
+    if merged:
         found = "; ".join(" and ".join(map(repr, each)) for each in merged)
         notes.append(
             f"In {name!r}, these were read as one class: {found}. To keep them apart, {_VERBATIM}"

@@ -22,7 +22,8 @@ def match_rows(
             check_rows(table, len(first.frame), first.source)
             continue
         ours, theirs, positions = found
-        if moved := not np.array_equal(positions, np.arange(len(table.frame))):
+        moved = not np.array_equal(positions, np.arange(len(table.frame)))
+        if moved:
             places[at] = positions[rows]
             by, lost = "their index" if ours == INDEX else repr(ours), np.sum(places[at] < 0)
             notes.append(
@@ -84,7 +85,8 @@ def _shared(first: Table, second: Table) -> Iterator[tuple[str, str, bool]]:
     numbering = [(a, b) for a, b in both if a.lower() in (*ROW_NAMES[1:], INDEX)]
     both = [pair for pair in both if pair not in numbering]
     yield from ((a, b, True) for a, b in both if ID_NAME.fullmatch(a))
-    if files := image_columns(second):
+    files = image_columns(second)
+    if files:
         yield from ((a, a if a in files else files[0], True) for a in image_columns(first))
     yield from ((a, b, False) for a, b in both if not ID_NAME.fullmatch(a))
     for ours, theirs in numbering:  # One that counts from 0 may just be pandas' default.

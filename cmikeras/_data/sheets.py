@@ -66,7 +66,8 @@ def by_columns(sheet: Sheet, source: str, expected: Expected | None) -> Table:
         pd.Series(pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks)), index, name=name)
         for name, chunks in zip(names, columns, strict=True)
     ]
-    if unnamed := [at + 1 for at, s in enumerate(series) if at and not s.name and (s != "").any()]:
+    unnamed = [at + 1 for at, s in enumerate(series) if at and not s.name and (s != "").any()]
+    if unnamed:
         sheet.notes.append(f"Columns {unnamed} of {source} were left out for having no name.")
     first = series[0].rename(INDEX) if not names[0] and (series[0] != "").any() else None
     data, notes = _between_units_and_totals(series, source, expected)

@@ -188,12 +188,13 @@ def _given_split(
 ) -> np.ndarray | None:
     """Each row's part. If the split came `apart`, its table is the last."""
     # Beside a table of labels, a feature may have such a name and mean something else.
-    found = {
-        name: table
-        for table in reversed(holders)
-        if (name := table.find(*_SPLIT_COLUMNS)) and name not in uses
-        if table is holders[0] or splits.is_split(table, name)
-    }
+    found = {}
+    for table in reversed(holders):
+        name = table.find(*_SPLIT_COLUMNS)
+        if not name or name in uses:
+            continue
+        if table is holders[0] or splits.is_split(table, name):
+            found[name] = table
     if split is not None and not apart:
         found = _find(holders, "split", str(split))
     uses |= dict.fromkeys(found, "left out: another split")

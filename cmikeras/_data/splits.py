@@ -28,7 +28,8 @@ def read_split(table: Table, column: str) -> np.ndarray:
     """Each row's part, from the user's column."""
     codes, texts = spellings(table[column])
     keys = [class_key(text) for text in texts]
-    if (wrong := np.array([key not in _SPELLINGS for key in keys])[codes]).any():
+    wrong = np.array([key not in _SPELLINGS for key in keys])[codes]
+    if wrong.any():
         raise ValueError(
             f"{table.place(wrong.argmax())}: column {column!r} must say train, validation or "
             f"test. Received: {texts[codes[wrong.argmax()]]!r}."
@@ -49,7 +50,8 @@ def read_subjects(table: Table, column: str, given: np.ndarray | None) -> np.nda
     subjects = np.where(subjects < 0, len(names) + np.arange(len(subjects)), subjects)
     if given is not None:
         first = pd.Series(given).groupby(subjects).transform("first").to_numpy()
-        if (astray := np.flatnonzero(given != first)).size:
+        astray = np.flatnonzero(given != first)
+        if astray.size:
             row = astray[0]
             raise ValueError(
                 f"`subject` (--subject) must keep its rows in one part of the split. Received: "
@@ -84,7 +86,8 @@ def make_split(
         split[part], split["train"] = rows, np.setdiff1d(split["train"], rows)
         if given is not None:
             notes.append(f"The split has no {part} rows, so {len(rows):,} training rows served.")
-    if empty := [part for part in PARTS if not len(split[part])]:
+    empty = [part for part in PARTS if not len(split[part])]
+    if empty:
         more = "rows" if subjects is None else "subjects"
         raise ValueError(
             f"There are no labelled rows for {empty}. Add {more}, or change the split."

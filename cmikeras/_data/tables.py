@@ -64,7 +64,8 @@ class Table:
         return next((self.names[fold(name)] for name in names if fold(name) in self.names), None)
 
     def require(self, name: str, argument: str) -> str:
-        if (column := self.find(name)) is None:
+        column = self.find(name)
+        if column is None:
             columns = list(self.frame.columns)
             more = f" and {len(columns) - 50} more" if len(columns) > 50 else ""
             raise ValueError(
@@ -92,11 +93,13 @@ def from_columns(columns: Mapping[str, ArrayLike] | pd.DataFrame, source: str) -
             aligned = values.index.equals(index) or not values.index.is_unique
             if not aligned and len(values) == len(index) and index.isin(values.index).all():
                 values = values.reindex(index)
-        elif (values := np.asarray(values)).ndim != 1 and values.shape[1:] != (1,):
-            raise ValueError(
-                f"{name!r} in {source} must be 1-D, one value a row and not one-hot. "
-                f"Received: shape {values.shape}."
-            )
+        else:
+            values = np.asarray(values)
+            if values.ndim != 1 and values.shape[1:] != (1,):
+                raise ValueError(
+                    f"{name!r} in {source} must be 1-D, one value a row and not one-hot. "
+                    f"Received: shape {values.shape}."
+                )
         cells = values if isinstance(values, pd.Series) else pd.Series(values.ravel())
         series.append(_without_arrow(cells).reset_index(drop=True).rename(str(name)))
     if len({len(cells) for cells in series}) > 1:

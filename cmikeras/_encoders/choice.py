@@ -74,7 +74,8 @@ def image_shape(encoder: Choice, size: int | None) -> tuple[int, ...]:
     default = encoder.image_size if isinstance(encoder, Pretrained) else _IMAGE_SIZE
     size = default if size is None else check_integer("image_size", size)
     shape = (size, size, 3)
-    if isinstance(encoder, keras.Model) and len(own := encoder.inputs[0].shape[1:]) == 3:
+    own = encoder.inputs[0].shape[1:] if isinstance(encoder, keras.Model) else ()
+    if len(own) == 3:
         shape = (own[0] or size, own[1] or size, 1 if own[2] == 1 else 3)
     if not all(IMAGE_SIZES[0] <= side <= IMAGE_SIZES[1] for side in shape[:2]):
         raise ValueError(
@@ -163,7 +164,8 @@ def _own(model: keras.Model, shape: tuple[int, ...]) -> Encoder:
         )
 
     notes: tuple[str, ...] = ()
-    if new := [layer.name for layer in new_layers(model)]:
+    new = [layer.name for layer in new_layers(model)]
+    if new:
         notes = (f"Your encoder's untrained layers start afresh for each seed: {new[:10]}.",)
     name = f"your own ({model.count_params():,} weights)"
     return Encoder(name, encoder_key(model), build, notes=notes)

@@ -90,8 +90,10 @@ def _walk(layer: keras.Layer) -> Iterator[keras.Layer]:
 
 def _draw(layer: keras.Layer, weight: keras.Variable, seed: int | None = None) -> np.ndarray:
     initializer = getattr(layer, f"{weight.name}_initializer")
-    if seed is not None and "seed" in (config := initializer.get_config()):
-        initializer = initializer.from_config({**config, "seed": seed})
+    if seed is not None:
+        config = initializer.get_config()
+        if "seed" in config:
+            initializer = initializer.from_config({**config, "seed": seed})
     return ops.convert_to_numpy(initializer(weight.shape, weight.dtype))
 
 

@@ -130,7 +130,8 @@ def _preprocess(choice: Choice, task: Task, progress: bool) -> tuple[Task, Prepr
                 "A Keras model as `encoder` takes a table's numbers. Received: a table with "
                 "`text`, or without numbers. Leave `encoder` out, or name a pretrained text model."
             )
-        if left := [each.name for each in task.inputs.features if each not in columns]:
+        left = [each.name for each in task.inputs.features if each not in columns]
+        if left:
             why = "left out: your encoder takes numbers"
             task = dataclasses.replace(
                 task,

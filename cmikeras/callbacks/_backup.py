@@ -44,7 +44,8 @@ class Backup(keras.callbacks.BackupAndRestore):
         return sorted(Path(self.backup_dir).glob("epoch-*.weights.h5"))
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
-        if backups := self._backups():
+        backups = self._backups()
+        if backups:
             self.model.load_weights(backups[-1])
             epoch = int(backups[-1].name.split(".")[0].removeprefix("epoch-"))
             compat.resume_at(self.model, epoch)

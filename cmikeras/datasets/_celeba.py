@@ -127,5 +127,6 @@ def _gaps(decoded: Decoded, split: str, labels: dict[str, NDArray[np.int32]]) ->
     if decoded.unlisted:
         yield f"{decoded.unlisted} image(s) are not in list_eval_partition, and so in no split."
     for name, classes in labels.items():
-        if missing := int((classes < 0).sum()):
+        missing = int((classes < 0).sum())
+        if missing:
             yield f"the label {name} is missing for {missing} of {found} images; it is set to -1."

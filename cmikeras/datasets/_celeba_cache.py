@@ -73,11 +73,13 @@ def cached(
     place = hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
     home = cache_dir() / "celeba" / f"{place}-{size}px"
     folder = home / _fingerprint(files)
-    if decoded := _open(folder):
+    decoded = _open(folder)
+    if decoded:
         return decoded
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / ".lock"):
-        if decoded := _open(folder):  # Another process wrote it while this one waited.
+        decoded = _open(folder)  # Another process may have written it while this one waited.
+        if decoded:
             return decoded
         scratch = home / ".partial"
         shutil.rmtree(scratch, ignore_errors=True)

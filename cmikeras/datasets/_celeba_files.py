@@ -135,7 +135,8 @@ class _Index:
     def _add(self, file: _File) -> None:
         folder, name = os.path.split(file.origin.replace("\\", "/"))
         base, suffix = os.path.splitext(name.lower())
-        if stem := image_stem(name):
+        stem = image_stem(name)
+        if stem:
             self._folders[folder][stem] = file
         elif base in _LISTS and suffix in (".txt", ".csv"):
             self._lists[base].append(file)

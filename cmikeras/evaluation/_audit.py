@@ -181,7 +181,8 @@ def _check_columns(
     if isinstance(labels, pd.DataFrame):
         labels = {name: labels[name].to_numpy() for name in labels.columns}
     check_names(labels, None, "labels")
-    if unknown := [name for name in labels if name not in codes]:
+    unknown = [name for name in labels if name not in codes]
+    if unknown:
         raise ValueError(
             f"`labels` must be named after the subspaces, {list(codes)}. Received: {unknown}."
         )

@@ -45,7 +45,8 @@ def exact_high(share: np.ndarray, rows: np.ndarray, tail: float) -> np.ndarray:
 
 def seed_margin(by_seed: np.ndarray, tail: float) -> ArrayLike:
     """Half of Student's interval for the luck of training, which one seed cannot show."""
-    if (seeds := len(by_seed)) == 1:
+    seeds = len(by_seed)
+    if seeds == 1:
         return 0.0
     return stats.t.isf(tail, seeds - 1) * by_seed.std(axis=0, ddof=1) / np.sqrt(seeds)
 

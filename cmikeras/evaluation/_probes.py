@@ -108,7 +108,8 @@ def _check_codes(codes: Mapping[str, ArrayLike], argument: str) -> dict[str, np.
         raise ValueError(
             f"`{argument}` must hold arrays (rows, width) of the same length. Received: {shapes}."
         )
-    if bad := [name for name, z in checked.items() if not np.isfinite(z).all()]:
+    bad = [name for name, z in checked.items() if not np.isfinite(z).all()]
+    if bad:
         raise ValueError(f"`{argument}` must be finite. Received: NaN or infinity in {bad}.")
     return checked
 

@@ -82,7 +82,8 @@ def _matrix(name: str, values: ArrayLike) -> np.ndarray:
             f"`{name}` must be 2-D, with two or more rows, one an example, and at least one "
             f"column. Received: shape {array.shape}."
         )
-    if bad := int((~np.isfinite(array)).any(axis=1).sum()):
+    bad = int((~np.isfinite(array)).any(axis=1).sum())
+    if bad:
         raise ValueError(
             f"`{name}` must be finite. Received: NaN or inf in {bad} of {len(array)} rows. "
             "Remove those rows."

@@ -103,7 +103,8 @@ class ShiftReport:
 
     def confusion(self) -> pd.DataFrame:
         """Counts of true label combinations (rows) against predicted ones (columns)."""
-        if (size := len(self.groups)) > _MAX_CONFUSION_GROUPS:
+        size = len(self.groups)
+        if size > _MAX_CONFUSION_GROUPS:
             raise ValueError(
                 f"A joint confusion matrix takes at most {_MAX_CONFUSION_GROUPS} groups. "
                 f"Received: {size}. Make the report for fewer attributes."
@@ -191,7 +192,8 @@ def shift_report(
             )
         predictions = {names[0]: predictions}
     targets, nuisances = assign_roles(columns, predictions, target, nuisance)
-    if absent := [name for name in targets if name not in predictions]:
+    absent = [name for name in targets if name not in predictions]
+    if absent:
         raise ValueError(f"`predictions` must cover the targets. Add the absent {absent}.")
     columns = {name: each for name, each in columns.items() if name in targets + nuisances}
     amounts = {name for name, each in columns.items() if is_amount(each, given.get(name))}
@@ -209,7 +211,8 @@ def shift_report(
         else:
             truth[name], classes[name] = as_classes(name, column, given.get(name))
     sizes = {name: len(each) for name, each in classes.items()}
-    if clash := set(sizes) & {*_COLUMNS, *(f"{name}_accuracy" for name in targets)}:
+    clash = set(sizes) & {*_COLUMNS, *(f"{name}_accuracy" for name in targets)}
+    if clash:
         raise ValueError(f"Rename the attributes {sorted(clash)}: the report has such columns.")
     if math.prod(sizes.values()) > MAX_GROUPS:
         raise ValueError(

@@ -58,7 +58,8 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
             progress=profile.full,
         )
     }
-    if profile.celeba and (directory := profile.runs("methods")):
+    directory = profile.runs("methods")
+    if profile.celeba and directory:
         parts["CelebA 32x32"] = _on_faces(profile.celeba, directory)
     table = pd.concat(parts, names=["data", None]).reset_index("data").reset_index(drop=True)
     table.attrs = {

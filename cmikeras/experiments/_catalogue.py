@@ -42,7 +42,8 @@ def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]
     tables = importlib.import_module(f"cmikeras.experiments._{name}").run(profile)
     if profile.full:
         command = f"python -m cmikeras.experiments {name}"
-        if (backend := keras.config.backend()) != "tensorflow":
+        backend = keras.config.backend()
+        if backend != "tensorflow":
             command = f"KERAS_BACKEND={backend} {command}"
         for title, table in tables.items():
             store(table, profile.results / f"{title}.csv", command)
@@ -51,7 +52,8 @@ def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]
 
 def hardware() -> str:
     processor = platform.processor() or platform.machine()
-    if (info := Path("/proc/cpuinfo")).exists():
+    info = Path("/proc/cpuinfo")
+    if info.exists():
         lines = [line for line in info.read_text().splitlines() if line.startswith("model name")]
         processor = lines[0].partition(": ")[2] if lines else processor
     gpus = [name for name in keras.distribution.list_devices() if name.startswith("gpu")]
@@ -79,7 +81,8 @@ def stored(table: str, *, profile: Profile | None = None) -> pd.DataFrame:
     'generated afresh for each batch; 50,000 test points'
     """
     folders = (profile or Profile.from_environment())._result_folders()
-    path = next((p for folder in folders if (p := folder / f"{table}.csv").is_file()), None)
+    paths = [folder / f"{table}.csv" for folder in folders]
+    path = next(filter(Path.is_file, paths), None)
     if path is None:
         names = sorted({file.stem for folder in folders for file in folder.glob("*.csv")})
         raise FileNotFoundError(

@@ -71,7 +71,8 @@ class Design:
             entries.append(self._entries((_CONCEPT, index), [column]))
             first = self._origins.setdefault(("first", index), column[0])
             self._varies[index] = self._varies.get(index, False) or bool((column != first).any())
-        if classes := [column for column in given if column.dtype.kind == "i"]:
+        classes = [column for column in given if column.dtype.kind == "i"]
+        if classes:
             entries.append(self._entries((_GIVEN, "group"), classes))
         for index, column in enumerate(given):
             if column.dtype.kind == "f":

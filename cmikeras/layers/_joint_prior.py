@@ -50,7 +50,8 @@ class JointPrior(keras.layers.Layer):
         super().__init__(**{**kwargs, "dtype": "float32"})
         self._kinds = tuple(check_attributes(attributes).items())  # Keras would sort a dict.
         groups = count_groups(self._sizes, "`attributes` must name")
-        if (width := sum(self._sizes.values())) > _MAX_CLASSES:
+        width = sum(self._sizes.values())
+        if width > _MAX_CLASSES:
             raise ValueError(
                 f"`attributes` must have at most {_MAX_CLASSES} classes in all. Received: {width}. "
                 "Merge rare classes."
@@ -164,7 +165,8 @@ class JointPrior(keras.layers.Layer):
                 "`logits` must be a dict from attribute name to its logits. "
                 f"Received: {type(logits).__name__}."
             )
-        if absent := [name for name in self.attributes if name not in logits]:
+        absent = [name for name in self.attributes if name not in logits]
+        if absent:
             raise ValueError(f"`logits` must have the keys {absent}. Received: {list(logits)}.")
         found = {}
         for name, size in self._sizes.items():
@@ -180,7 +182,8 @@ class JointPrior(keras.layers.Layer):
 
     def _arrays(self, logits: Mapping[str, ArrayLike]) -> Logits:
         found = {name: ops.convert_to_numpy(each) for name, each in self._read(logits).items()}
-        if len(set((rows := {name: len(each) for name, each in found.items()}).values())) > 1:
+        rows = {name: len(each) for name, each in found.items()}
+        if len(set(rows.values())) > 1:
             raise ValueError(f"`logits` must all have the same number of rows. Received: {rows}.")
         for name, values in found.items():
             if not np.isfinite(values).all():

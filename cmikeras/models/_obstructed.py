@@ -248,7 +248,8 @@ class ObstructedAutoencoder(AttributeModel):
         shapes = {name: part.shape for name, part in parts.items()}
         rows = next(iter(shapes.values()), ())[:1]
         widths = zip(self.attributes, self.subspace_dims or (), strict=False)
-        if shapes != (expected := {name: (*rows, width) for name, width in widths}):
+        expected = {name: (*rows, width) for name, width in widths}
+        if shapes != expected:
             raise ValueError(f"`subspaces` must have the shapes {expected}. Received: {shapes}.")
         latent = np.hstack([parts[name] for name in self.attributes])
         if not len(latent):
@@ -297,7 +298,8 @@ class ObstructedAutoencoder(AttributeModel):
     def _errors(self, x: Tensor, output: Tensor, weights: Tensors) -> Tensor:
         """Each row's weighted reconstruction loss."""
         x, output = ops.cast(x, "float32"), ops.cast(output, "float32")
-        if custom := self._memory.outputs.losses.get(_RECONSTRUCTION):
+        custom = self._memory.outputs.losses.get(_RECONSTRUCTION)
+        if custom:
             errors = custom(x, output)
         else:
             errors = ops.mean(ops.square(output - x), axis=tuple(range(1, len(output.shape))))
@@ -414,7 +416,8 @@ class ObstructedAutoencoder(AttributeModel):
             name: getattr(eraser, "report", None)
             for name, eraser in zip(self.attributes, self.erasers, strict=False)
         }
-        if leaking := [name for name, report in reports.items() if report and not report.converged]:
+        leaking = [name for name, report in reports.items() if report and not report.converged]
+        if leaking:
             remedy = "add a `head_weight` and a `penalty_weight`"
             if self.head_weight and self.penalty_weight:
                 remedy = "its `tolerance` if `model.erasers[i].report` shows a leak you can accept"

@@ -52,9 +52,10 @@ def _title(table: pd.DataFrame, shown: int) -> str:
     lines = ["The mix of groups"]
     if shown < len(table):
         lines = [f"The {shown} of {len(table)} groups that changed most"]
+    accuracy = table.attrs.get("accuracy")
     if not table.attrs.get("explained", True):
         lines.append("No mix explains these rows: do not trust it")
-    elif accuracy := table.attrs.get("accuracy"):
+    elif accuracy:
         lines.append(
             f"Expected accuracy {accuracy['even'][0]:.1%}; adapted, {accuracy['estimate'][0]:.1%}"
         )

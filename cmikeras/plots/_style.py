@@ -47,5 +47,6 @@ def words(column: str) -> str:
 
 
 def require_columns(table: "pd.DataFrame", *columns: str) -> None:
-    if absent := [column for column in columns if column not in table]:
+    absent = [column for column in columns if column not in table]
+    if absent:
         raise ValueError(f"`table` must have the columns {absent}. Received: {list(table)}.")

@@ -146,7 +146,8 @@ def sample(
     found, count = [], 0
     for batch in iterate(continue_from(data, step, 0)):
         found.append(_checked(batch, attributes, outputs))
-        if (count := count + len(parts(found[-1][0])[0])) >= rows:
+        count += len(parts(found[-1][0])[0])
+        if count >= rows:
             break
     x = keras.tree.map_structure(lambda *pieces: np.concatenate(pieces), *[x for x, _ in found])
     return x, _join([labels for _, labels in found])

@@ -107,8 +107,10 @@ def check_finite(x: Inputs) -> None:
 
 
 def _indexable(part: ArrayLike) -> ArrayLike:
-    if is_ragged(part) or is_sparse(part):
-        return part.tocsr() if is_sparse(part) else part
+    if is_ragged(part):
+        return part
+    if is_sparse(part):
+        return part.tocsr()
     if hasattr(part, "indices") and (hasattr(part, "dense_shape") or hasattr(part, "nse")):
         return _as_scipy(part)
     if is_frame(part):
