@@ -74,7 +74,9 @@ def image_shape(encoder: Choice, size: int | None) -> tuple[int, ...]:
     default = encoder.image_size if isinstance(encoder, Pretrained) else _IMAGE_SIZE
     size = default if size is None else check_integer("image_size", size)
     shape = (size, size, 3)
-    own = encoder.inputs[0].shape[1:] if isinstance(encoder, keras.Model) else ()
+    own: tuple[int | None, ...] = ()
+    if isinstance(encoder, keras.Model):
+        own = encoder.inputs[0].shape[1:]
     if len(own) == 3:
         shape = (own[0] or size, own[1] or size, 1 if own[2] == 1 else 3)
     if not all(IMAGE_SIZES[0] <= side <= IMAGE_SIZES[1] for side in shape[:2]):

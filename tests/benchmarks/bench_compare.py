@@ -1,6 +1,6 @@
 """Time the default `compare` against release 0.3.0, and a numeric target against classes.
 
-python tests/benchmarks/bench_compare.py adult.csv.gz [CELEBA_FOLDER ENCODER] [--memory]
+python tests/benchmarks/bench_compare.py adult.csv.gz [CELEBA_FOLDER ENCODER] [OPTIONS]
 
 Run it in a clone, on a quiet machine. Each comparison is a whole new process, with its imports and
 its report. CelebA's embeddings must be in the cache, so run that part twice.
@@ -68,6 +68,7 @@ def main():
     parser.add_argument("census", type=lambda path: Path(path).resolve())
     parser.add_argument("celeba", nargs="?", type=lambda path: Path(path).resolve())
     parser.add_argument("encoder", nargs="?", default="hf://facebook/dinov2-small")
+    parser.add_argument("--image-size", default=112, help="A smaller one is quicker to embed.")
     parser.add_argument("--memory", action="store_true")
     given = parser.parse_args()
     jobs = {"Census": [given.census, "--target=income", "--nuisance=sex"]}
@@ -77,6 +78,7 @@ def main():
             f"--labels={given.celeba / 'list_attr_celeba.txt'}",
             f"--split={given.celeba / 'list_eval_partition.txt'}",
             f"--encoder={given.encoder}",
+            f"--image-size={given.image_size}",
             *("--target=Blond_Hair", "--nuisance=Male"),
         ]
     with tempfile.TemporaryDirectory() as folder:
