@@ -26,6 +26,9 @@ def default_strategy() -> Any:
     With one device, or on another backend, its scope does nothing. Inside a strategy's scope it
     returns that strategy. With several workers, call it before any other TensorFlow operation.
 
+    Returns:
+        An object whose `scope()` is where to build and compile a model.
+
     >>> with default_strategy().scope():
     ...     encoder = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
     """

@@ -65,7 +65,16 @@ def linear_solution(
     defaults give the paper's Table 1.
 
     Args:
+        objective: "base", "mi" or "cmi".
+        correlation: Between the two sources in training.
+        noise_variance: Of the noise on each source.
         angle: For "mi" alone: turn the whitened data this many radians away from the best rotation.
+
+    Returns:
+        The estimate's matrix, which can be scored at any test correlation.
+
+    Raises:
+        ValueError: If the objective is unknown, or the sources are identical and without noise.
 
     >>> linear_solution("base").matrix.round(3).tolist()
     [[0.807, 0.14], [0.14, 0.807]]
@@ -99,6 +108,14 @@ def linear_grid(
 ) -> pd.DataFrame:
     """The variance that each objective explains, for every combination of the arguments.
 
+    Args:
+        correlations: Between the two sources in training.
+        noise_variances: Of the noise on each source.
+        test_correlations: At which each solution is scored.
+
+    Returns:
+        A row for each `method` and combination, with its `variance_explained`.
+
     >>> linear_grid([0.8], [0.1], [0.0])["variance_explained"].round(3).tolist()
     [0.876, 0.65, 0.909]
     """
@@ -117,6 +134,12 @@ def information_frontier(correlation: float) -> pd.DataFrame:
     It tries every pair of binary codes `z1`, `z2` whose chance of being 1, for each value of
     `(s1, s2)`, is 0, 1/2 or 1. Each row gives what a pair has `shared`, `I(z1; z2)`, and what the
     poorer code has `kept` of its own source, `min I(zk; sk)`, in bits.
+
+    Args:
+        correlation: Between the two bits.
+
+    Returns:
+        A row for each pair of codes, with the columns `shared` and `kept`.
 
     >>> pairs = information_frontier(0.8)
     >>> bool(pairs["kept"][pairs["shared"] < 1e-9].max() < 1), round(float(pairs["kept"].max()), 9)

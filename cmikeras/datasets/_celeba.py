@@ -45,6 +45,10 @@ def load_celeba(
         Read-only uint8 images of shape `(n, size, size, 3)` in file-name order, and a dict from
         each name, spelled as in `attributes`, to classes 0 (no) and 1 (yes).
 
+    Raises:
+        FileNotFoundError: If `root` does not exist.
+        ValueError: If the split has no image, an attribute is unknown, or `size` is too large.
+
     Example:
         >>> import tempfile
         >>> from cmikeras.datasets import load_celeba, write_drawn_faces

@@ -26,6 +26,12 @@ def colored_mnist(
         source: Where the digits come from, as for `load_mnist`.
         seed: Fixes the colours.
 
+    Returns:
+        The images, and a dict of their two labels.
+
+    Raises:
+        ValueError: If `split` is unknown, or `correlation` is not between 0 and 1.
+
     >>> images, labels = colored_mnist("validation", correlation=1.0, seed=0)
     >>> images.shape, labels["digit"][:5].tolist(), labels["color"][:5].tolist()
     ((500, 28, 28, 3), [0, 1, 2, 3, 4], [0, 1, 2, 0, 1])

@@ -65,6 +65,17 @@ def digit_pairs(
     Args:
         images: uint8 `(rows, height, width)`, as from `load_mnist`.
         digits: The digit in each image.
+        correlation: Between the left and the right label.
+        noise: From 0, which hides nothing, to 1, which hides everything.
+        classes: The digits to draw from.
+        batch_size: The rows in a batch.
+        seed: Fixes the pairs and their masks.
+
+    Returns:
+        A `tf.data.Dataset` of `(x, labels)`.
+
+    Raises:
+        ValueError: If `images` has another type or shape, or a digit of `classes` has no image.
 
     >>> from cmikeras.datasets import load_mnist
     >>> x, labels = next(iter(digit_pairs(*load_mnist("test"), 1.0, seed=0)))

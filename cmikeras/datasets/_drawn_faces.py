@@ -28,6 +28,10 @@ def write_drawn_faces(root: str | os.PathLike[str], *, count: int = 6000, seed: 
         count: The number of faces, from 5 to 999,999.
         seed: The same seed draws the same faces.
 
+    Raises:
+        FileExistsError: If `root` holds files.
+        ValueError: If `count` is out of range.
+
     Example:
         >>> import os, tempfile
         >>> from cmikeras.datasets import write_drawn_faces

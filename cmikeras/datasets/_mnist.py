@@ -25,6 +25,12 @@ def load_mnist(
             For all of MNIST, split 50,000 / 10,000 / 10,000, give a folder with the four IDX
             files, or "tfds" to download it once through tensorflow-datasets.
 
+    Returns:
+        The images, and an int32 digit for each.
+
+    Raises:
+        ValueError: If `split` is unknown.
+
     >>> images, digits = load_mnist("validation")
     >>> images.shape, np.bincount(digits).tolist()
     ((500, 28, 28), [50, 50, 50, 50, 50, 50, 50, 50, 50, 50])

@@ -27,6 +27,17 @@ def subsample(
     Every class is equally frequent in it, and no row occurs twice. Group sizes are whole numbers,
     so the correlation is exact up to one row a group.
 
+    Args:
+        labels: Attribute name to classes.
+        correlation: Between the attributes. At 0 they are independent.
+        seed: Fixes which rows are chosen.
+
+    Returns:
+        Positions in `labels`.
+
+    Raises:
+        ValueError: If a rare group would hold no row at this correlation.
+
     >>> labels = {"a": np.repeat([0, 0, 1, 1], 90), "b": np.repeat([0, 1, 0, 1], 90)}
     >>> rows = subsample(labels, 0.8, seed=0)
     >>> len(rows), round(float(np.corrcoef(labels["a"][rows], labels["b"][rows])[0, 1]), 6)
@@ -61,6 +72,18 @@ def hide_labels(
     Attributes are hidden independently. With `exclusive=True` no row keeps more than one label;
     `keep` can then be at most one over the number of attributes, which is its default. A hidden
     label is -1 in an integer column and NaN in a float column.
+
+    Args:
+        labels: Attribute name to integer classes or float values.
+        keep: A share from 0 to 1.
+        exclusive: Whether the attributes keep their labels on different rows.
+        seed: Fixes which labels are hidden.
+
+    Returns:
+        New labels, with the same names and lengths.
+
+    Raises:
+        ValueError: If `keep` is too large, or is left out without `exclusive`.
 
     >>> hidden = hide_labels({"a": np.arange(10) % 2, "b": np.arange(10) % 3}, exclusive=True)
     >>> int((hidden["a"] >= 0).sum()), bool(((hidden["a"] >= 0) & (hidden["b"] >= 0)).any())

@@ -78,6 +78,19 @@ def resample(
 
     Every class is equally frequent. `x` is read a batch at a time, so it may be a memory map.
 
+    Args:
+        x: An array of numbers, with a row for each label.
+        labels: Attribute name to classes.
+        correlation: Between the attributes. At 0 they are independent.
+        batch_size: The rows in a batch.
+        seed: Fixes the draws.
+
+    Returns:
+        A `tf.data.Dataset` of `(x, labels)`.
+
+    Raises:
+        TypeError: If `x` does not hold numbers.
+
     >>> labels = {"a": np.array([0, 0, 1, 1]), "b": np.array([0, 1, 0, 1])}
     >>> _, drawn = take(resample(np.eye(4), labels, -1.0, seed=0), 50)
     >>> bool((drawn["a"] != drawn["b"]).all())
@@ -110,6 +123,16 @@ def resample(
 
 def take(dataset: "tf.data.Dataset", rows: int) -> tuple[np.ndarray, Labels]:
     """Return the first `rows` rows of a dataset of `(x, labels)` batches, as arrays.
+
+    Args:
+        dataset: Such as one from `toy_task`, `digit_pairs` or `resample`.
+        rows: How many to take.
+
+    Returns:
+        The inputs, and a dict of their labels.
+
+    Raises:
+        ValueError: If the dataset ends before that many rows.
 
     >>> from cmikeras.datasets import toy_task
     >>> x, labels = take(toy_task(0.8, seed=0), 300)

@@ -28,6 +28,21 @@ def toy_task(
     has the given correlation, which can be negative only for two. The noise is Gaussian, and is
     mixed along with the sources, so that the inverse of `mixing` is the robust solution.
 
+    Args:
+        correlation: Between any two sources.
+        attributes: The number of sources, at least two.
+        noise_variance: Of the noise on each source.
+        mixing: A matrix with a column for each source. By default the identity.
+        continuous: Whether the sources and their labels are numbers.
+        batch_size: The rows in a batch.
+        seed: Fixes the draws.
+
+    Returns:
+        A `tf.data.Dataset` of `(x, labels)`.
+
+    Raises:
+        ValueError: If the correlation is impossible, or `mixing` has the wrong shape.
+
     >>> x, labels = next(iter(toy_task(0.8, attributes=3, batch_size=4, seed=0)))
     >>> tuple(x.shape), list(labels)
     ((4, 3), ['s1', 's2', 's3'])

@@ -49,6 +49,10 @@ def probe_table(
         `probe`. `score` is accuracy, or R^2 for floats. `chance` is the score of guessing the
         fitted rows' commonest class or mean, and `rows` counts the held-out rows.
 
+    Raises:
+        ValueError: If the two sets of codes differ in subspaces or widths, or an attribute has no
+            labelled row.
+
     >>> rng = np.random.default_rng(0)
     >>> label = np.arange(200) % 2
     >>> codes = {"shape": rng.normal(size=(200, 2)) + 9 * label[:, None]}

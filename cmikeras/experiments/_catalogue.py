@@ -34,6 +34,12 @@ def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]
             "erasure_narrow", "methods", "methods_long" or "adapting".
         profile: By default `Profile.from_environment()`.
 
+    Returns:
+        Each table's name to the table.
+
+    Raises:
+        ValueError: If `name` is unknown.
+
     >>> tables = run("toy", profile=Profile("quick"))  # doctest: +SKIP
     >>> tables["toy_mixed"].groupby("method")["accuracy"].mean()  # doctest: +SKIP
     """
@@ -76,6 +82,16 @@ def stored(table: str, *, profile: Profile | None = None) -> pd.DataFrame:
     """Read a stored full-scale table. Its `attrs` give the command, settings and hardware.
 
     A table that your own full run has written is read in place of the one that the package ships.
+
+    Args:
+        table: Its name, without `.csv`.
+        profile: Says where the tables lie. By default `Profile.from_environment()`.
+
+    Returns:
+        The table.
+
+    Raises:
+        FileNotFoundError: If there is none of that name. The message lists those there are.
 
     >>> stored("toy_mixed").attrs["data"]
     'generated afresh for each batch; 50,000 test points'

@@ -45,6 +45,12 @@ def sweep(
             TensorFlow never frees a model's XLA programs, so this keeps a long sweep's memory flat.
         progress: Whether to show a progress bar.
 
+    Returns:
+        A row for each result, with its settings beside it.
+
+    Raises:
+        TypeError: Before the first run, if `run` does not take the settings.
+
     >>> sweep(lambda a, b: {"sum": a + b}, {"a": [1, 2], "b": [10]}, progress=False)
        a   b  sum
     0  1  10   11

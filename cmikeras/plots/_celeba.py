@@ -23,6 +23,18 @@ def group_counts(
 ) -> np.ndarray:
     """Draw the `count` of each combination of `attributes`, with a panel for each value of `by`.
 
+    Args:
+        table: With the columns `count`, `by` and `attributes`.
+        attributes: The columns that define a group.
+        by: The column that divides the panels.
+        title: Above the figure.
+
+    Returns:
+        The axes, as a 2-D array.
+
+    Raises:
+        ValueError: If `table` lacks a column.
+
     >>> table = pd.DataFrame({"split": "train", "a": [0, 1], "b": [0, 1], "count": [9, 7]})
     >>> group_counts(table, ["a", "b"]).shape
     (1, 1)
@@ -54,6 +66,20 @@ def accuracy_by(
 
     Rows that share a method and a setting are repeats. Their bar is Student's interval for the
     mean at the level `confidence`; a single run has none.
+
+    Args:
+        table: A row for each run, with the columns `method`, `setting` and `values`.
+        setting: The column on the horizontal axis.
+        values: The columns that hold accuracies.
+        confidence: The level of the bars.
+        logarithmic: Whether the horizontal axis is.
+        title: Above the figure.
+
+    Returns:
+        The axes, as a 2-D array.
+
+    Raises:
+        ValueError: If `table` lacks a column.
 
     >>> table = pd.DataFrame({"method": "cmi", "noise": [0, 0, 1], "accuracy": [0.9, 0.8, 0.7]})
     >>> accuracy_by(table, "noise")[0, 0].get_xlabel()

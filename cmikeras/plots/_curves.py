@@ -21,6 +21,18 @@ def shift_curves(
 ) -> "Axes":
     """Plot `value` against `test_correlation` for each `method`. A band spans the seeds.
 
+    Args:
+        table: With the columns `method`, `test_correlation` and `value`.
+        value: The column on the vertical axis.
+        title: Above the figure.
+        ax: Where to draw. By default, in a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: If `table` lacks a column.
+
     >>> table = pd.DataFrame({"method": "cmi", "test_correlation": [-1, 1], "accuracy": 0.8})
     >>> shift_curves(table).get_xlabel()
     'Test correlation'
@@ -49,6 +61,19 @@ def learning_curves(
     """Plot a column of panels for each `method` and a row for each of `values`, against `x`.
 
     Each panel has one line for each value of the column `by`.
+
+    Args:
+        table: With the columns `method`, `x`, `by` and `values`. Repeated rows are averaged.
+        values: The columns on the vertical axes.
+        by: The column that divides a panel's lines.
+        x: The column on the horizontal axis.
+        title: Above the figure.
+
+    Returns:
+        The axes, as a 2-D array.
+
+    Raises:
+        ValueError: If `table` lacks a column.
 
     >>> table = pd.DataFrame({"method": "cmi", "split": "train", "step": [1, 2], "loss": [7, 4]})
     >>> learning_curves(table)[0, 0].get_ylabel()
@@ -92,6 +117,20 @@ def noise_grid(
 
     The band spans the values of `test_correlation`, so a thin band is a robust model. The dotted
     reference is the column `true_inverse`, or else Base trained at `correlation` 0.
+
+    Args:
+        table: With the columns `method`, `correlation`, `test_correlation` and those named here.
+        value: The column on the vertical axis.
+        noise: The column on the horizontal axis.
+        rows: The column that divides the rows of panels.
+        logarithmic: Whether the horizontal axis is.
+        title: Above the figure.
+
+    Returns:
+        The axes, as a 2-D array.
+
+    Raises:
+        ValueError: If `table` lacks a column.
 
     >>> runs = {"noise": [0, 0, 1, 1], "test_correlation": [0, 0.8, 0, 0.8]}
     >>> scores = {"method": "base", "correlation": 0.8, "accuracy": [0.9, 0.95, 0.7, 0.85]}

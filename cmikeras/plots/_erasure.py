@@ -20,6 +20,12 @@ def erasure_geometry(clouds: Mapping[str, Any], concept: Any) -> np.ndarray:
         clouds: A panel's title to its points `(rows, 2)`.
         concept: The class of each row.
 
+    Returns:
+        The axes, as a 2-D array.
+
+    Raises:
+        ValueError: If a cloud lacks two coordinates for each row of `concept`.
+
     >>> x = np.random.default_rng(0).normal(size=(20, 2))
     >>> erasure_geometry({"Before": x, "After": x * [0, 1]}, np.arange(20) % 2).shape
     (1, 2)
@@ -60,6 +66,12 @@ def latent_scatter(
         labels: Attribute name to classes.
         palettes: For any attribute, the colour of each class.
         title: Above the figure.
+
+    Returns:
+        The axes, as a 2-D array.
+
+    Raises:
+        ValueError: If the labels and the codes differ in length.
 
     >>> codes = {"a": np.random.default_rng(0).normal(size=(30, 4))}
     >>> latent_scatter(codes, {"a": np.arange(30) % 2, "b": np.arange(30) % 3}).shape

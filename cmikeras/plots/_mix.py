@@ -18,6 +18,16 @@ _MAX_GROUPS = 30
 def group_mix(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """Plot what `cmikeras.monitor` returns. Of over 30 groups, those that changed most are shown.
 
+    Args:
+        table: A row for each group, with `training_share`, `share`, `low` and `high`.
+        ax: Where to draw. By default, in a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: If `table` lacks a column.
+
     >>> shares = {"training_share": [0.9, 0.1], "share": 0.5, "low": 0.4, "high": 0.6}
     >>> group_mix(pd.DataFrame(shares, pd.Index(["no", "yes"], name="ripe"))).get_xlabel()
     'Share of the rows'

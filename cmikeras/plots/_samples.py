@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 def image_grid(rows: Mapping[str, Any], *, title: str | None = None) -> np.ndarray:
     """Show one labelled row for each batch of images, given as uint8 or in [0, 1].
 
+    Args:
+        rows: A row's name to its images, grey or in colour.
+        title: Above the figure.
+
+    Returns:
+        The axes, as a 2-D array.
+
     >>> image_grid({"blank": np.zeros((3, 8, 8))}).shape
     (1, 3)
     """
@@ -43,6 +50,15 @@ def scatter_grid(
 
     `classes[row][column]` gives each point a class, shown as a colour.
 
+    Args:
+        rows: A row's name to a dict from a column's name to points `(n, 2)`.
+        classes: Nested as `rows` is.
+        axis_names: For the two coordinates.
+        title: Above the figure.
+
+    Returns:
+        The axes, as a 2-D array.
+
     >>> points = np.random.default_rng(0).normal(size=(100, 2))
     >>> scatter_grid({"Base": {"Training": points, "Test": -points}}).shape
     (1, 2)
@@ -69,6 +85,14 @@ def scatter_grid(
 
 def confusion(table: pd.DataFrame, *, title: str | None = None, ax: "Axes | None" = None) -> "Axes":
     """Show `ShiftReport.confusion()` as the share of each true group, in per cent.
+
+    Args:
+        table: Counts, with the true groups as rows and the predicted ones as columns.
+        title: Above the figure.
+        ax: Where to draw. By default, in a new figure.
+
+    Returns:
+        The axes.
 
     >>> from cmikeras.evaluation import shift_report
     >>> report = shift_report({"ripe": [0, 0, 1, 1]}, {"ripe": [0, 1, 1, 1]})
