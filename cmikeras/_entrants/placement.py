@@ -26,14 +26,14 @@ class Placement:
 
     @contextlib.contextmanager
     def device(self) -> Iterator[None]:
-        with keras.device("cpu") if self.on_cpu else contextlib.nullcontext():
+        with keras.device("cpu:0") if self.on_cpu else contextlib.nullcontext():
             yield
 
 
 def place(encoder: Encoder) -> Placement:
     """A scope that the caller has opened, and several workers, are always honoured."""
     distribute.default_strategy()  # Several workers must meet before any other operation.
-    with keras.device("cpu"):
+    with keras.device("cpu:0"):
         network = encoder.build(2, seed=0)
     default = Placement(is_small=network.count_params() <= SMALL_NETWORK)
     if keras.config.backend() != "tensorflow" or not default.is_small:

@@ -150,6 +150,8 @@ class ObstructedAutoencoder(AttributeModel):
 
     def _build_parts(self, x: Inputs) -> None:
         latent = self.encoder(x)
+        if isinstance(x, list) and len(x) == 1:  # As Keras 3.10 loads a single input.
+            x = x[0]
         shape = keras.tree.map_structure(lambda part: part.shape, latent)
         self.subspace_dims = split_widths(shape, self.subspace_dims, self.attributes)
         output = self.decoder(latent)
