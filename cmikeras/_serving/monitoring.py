@@ -27,7 +27,7 @@ _EVENING = 0.1  # Of the prior that the votes are cast under, so that no group's
 
 def monitor_rows(served: Served, data: ArrayLike | FilePath, encoding: str | None) -> pd.DataFrame:
     if served.card.is_numeric:
-        return _monitor_numbers(served, data)
+        return _monitor_numbers(served, read_new_rows(data, served.card, encoding))
     card, reference = served.card, served.reference
     rows = read_new_rows(data, card, encoding)
     x = rows.prepared(card)
@@ -54,9 +54,8 @@ def monitor_rows(served: Served, data: ArrayLike | FilePath, encoding: str | Non
     return table
 
 
-def _monitor_numbers(served: Served, data: ArrayLike | FilePath) -> pd.DataFrame:
+def _monitor_numbers(served: Served, rows: NewRows) -> pd.DataFrame:
     """Numbers form no groups, so the table is the drift of each column."""
-    rows = read_new_rows(data, served.card)
     outputs = served.own_logits(rows.prepared(served.card))
     drift, true_errors = _drift(rows, served.card), {}
     for name in served.card.classes:

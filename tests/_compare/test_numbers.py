@@ -63,6 +63,15 @@ def test_it_is_served_and_monitored_in_its_own_units(result, tmp_path, capsys):
             model.predict(new, **option)
 
 
+def test_new_rows_are_read_in_the_given_encoding(result, tmp_path):
+    model, new = cmikeras.load(result.model), draw(300, 0.8, seed=2)
+    path = tmp_path / "new.csv"
+    new.to_csv(path, index=False, encoding="cp500")  # Not even its digits are ASCII.
+    found = model.predict(path, encoding="cp500")
+    np.testing.assert_allclose(found.price, model.predict(new).price, rtol=1e-5)
+    pd.testing.assert_frame_equal(model.monitor(path, encoding="cp500"), model.monitor(new))
+
+
 def test_an_independent_nuisance_keeps_base_and_outliers_do_no_harm(tmp_path):
     table = draw(4000, 0).assign(size=np.arange(4000) % 2)
     table.loc[::400, "price"] *= 1000
