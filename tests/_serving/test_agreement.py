@@ -113,7 +113,8 @@ def test_a_frame_its_files_and_the_export_agree(tmp_path):
         assert len(set(expected[-1])) > 150
         new.to_csv(folder / "new.csv", index=False)
         new.to_parquet(folder / "new.parquet")
-        local = new.assign(**{names[4]: new[names[4]].dt.tz_localize(None)})  # Excel has no zones.
+        local = new.copy()
+        local[names[4]] = new[names[4]].dt.tz_localize(None)  # Excel has no zones.
         local.to_excel(folder / "new.xlsx", index=False)
         for file in folder.glob("new.*"):
             np.testing.assert_allclose(chances(file), expected[-1], atol=1e-5, err_msg=str(file))
