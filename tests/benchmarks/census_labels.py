@@ -2,7 +2,7 @@
 
 python tests/benchmarks/census_labels.py adult.csv.gz RUNS [RESULTS]
 
-The table needs the columns `income`, `sex` and `split`. Finished runs are kept in the folder RUNS.
+The table needs the columns `income`, `sex` and `split`. The runs go to the folder RUNS.
 census_labels.csv and census_mixes.csv go to the folder RESULTS.
 """
 
@@ -105,7 +105,8 @@ def main(path, runs, results=None):
         mixed = in_new_mixes(people, Path(runs, "mixes"))
     settings = {
         "census_labels": "compare's defaults; the share is of the training rows that keep their "
-        "sex; the worst group's test accuracy, as a mean of three seeds but for the saved model",
+        "sex; the worst group's test accuracy; `boosted trees` impute it (a mean of three seeds), "
+        "and `trees` are compare's own reference",
         "census_mixes": f"the joint model with all labels; for each mix, {DRAWS} draws of {ROWS} "
         "from the half of the test rows that compare never saw; accuracy on that half, reweighted",
     }
