@@ -1,4 +1,4 @@
-"""The cache folder, and writes that a kill cannot leave half done."""
+"""The cache folder, and writes that lose nothing: not to a kill, another job or a slip."""
 
 import contextlib
 import errno
@@ -7,7 +7,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -21,17 +21,24 @@ def cache_dir() -> Path:
 
 
 @contextlib.contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary name with the same suffix, whose file or folder then becomes `path`."""
+def atomic_path(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a temporary name with the same suffix, whose file or folder then becomes `path`.
+
+    Without `overwrite`, a file that has appeared there meanwhile stays, and this one is refused.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary, start = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}"), time.time()
     try:
         yield temporary
+        if not overwrite and path.exists():
+            raise file_exists(path)
         if temporary.is_dir():
             _remove(path)
         else:
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
+            if not overwrite:
+                path.touch(exist_ok=False)  # Only one of several jobs can create it.
         temporary.replace(path)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -40,6 +47,48 @@ def atomic_path(path: Path) -> Iterator[Path]:
     finally:
         _remove(temporary)
     remove_leftovers(path.parent, start, glob.escape(path.name))
+
+
+@contextlib.contextmanager
+def atomic_files(
+    folder: Path, names: Iterable[str], *, overwrite: bool
+) -> Iterator[dict[str, Path]]:
+    """Yield a temporary path for each name. They take those names once all have been written.
+
+    Jobs take the names in the same order, so of two that finish together without `overwrite`, the
+    second is refused at the first name and replaces nothing.
+    """
+    with contextlib.ExitStack() as stack:
+        yield {
+            name: stack.enter_context(atomic_path(folder / name, overwrite=overwrite))
+            for name in names
+        }
+
+
+def refuse_inputs(outputs: Iterable[Path], *inputs: object) -> None:
+    """Raise if an output is one of the `inputs`, under any name or link.
+
+    An input is a path or a list of paths. Anything else, such as a DataFrame, is passed over.
+    """
+    for output in filter(Path.exists, outputs):
+        for value in inputs:
+            listed = value if isinstance(value, list | tuple) else [value]
+            if any(_is_same_file(output, each) for each in listed):
+                raise ValueError(
+                    f"{output} is an input of this call, and its output would replace it. "
+                    "Choose another place to write to."
+                )
+
+
+def _is_same_file(path: Path, value: object) -> bool:
+    try:
+        return isinstance(value, str | os.PathLike) and path.samefile(Path(value).expanduser())
+    except (OSError, ValueError, RuntimeError):  # The string is a text, or a column's name.
+        return False
+
+
+def file_exists(path: Path) -> FileExistsError:
+    return FileExistsError(f"{path} exists. Replace it with `overwrite=True` (--overwrite).")
 
 
 def full_disk(path: Path) -> OSError:
