@@ -18,14 +18,14 @@ from cmikeras._core.groups import select
 from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Config, Outputs
 from cmikeras._data.errors import worst_error
-from cmikeras._data.scoring import score, validation_weights
+from cmikeras._data.scoring import guesses, score, training_mix, validation_weights
 from cmikeras._data.splits import MEASURED_PARTS
 from cmikeras._data.task import Groups, Task
 from cmikeras._encoders.preparation import Preparation
 from cmikeras._serving.classifier import Classifier
 from cmikeras._serving.decision import Decision, Tempered, Tuned
 from cmikeras._serving.model_file import write_model
-from cmikeras._serving.reference import Reference, enough_rows
+from cmikeras._serving.reference import Reference, Rows, enough_rows
 
 _TEMPERATURES = (1 / 20, 20)
 _ROWS_TO_TUNE = 10  # In every group.
@@ -47,11 +47,15 @@ class Finalist:
         even = self.run.balances and task.has_groups
         write_model(network, path, task, self.run.method, even, preparation, measured)
         if task.has_groups and not task.is_numeric:
-            outputs, decided = (
-                {part: run.at(task, part) for part in MEASURED_PARTS}
-                for run in (self.pooled, self.run)
-            )
-            Reference.of(classifier.heads, task, outputs, decided).add_to(path)
+            rows, test = (self._held_out(task, part) for part in MEASURED_PARTS)
+            some = rows.at(enough_rows(rows.group, task.groups.sizes))
+            calibration = calibrate(some.logits, some.group, task.groups.sizes)
+            Reference.of(classifier.heads, calibration, training_mix(task), rows, test).add_to(path)
+
+    def _held_out(self, task: Task, part: str) -> Rows:
+        rows, decisions = task.measured(part), guesses(self.run.at(task, part))
+        subjects = None if task.subjects is None else task.subjects[rows]
+        return Rows(self.pooled.at(task, part), task.groups.numbers[rows], decisions, subjects)
 
 
 def finalist(task: Task, runs: Sequence[Run], *, average: bool) -> Finalist:

@@ -44,17 +44,28 @@ class Profile:
         """`drift` is the share of the rows that would have to move to restore the old spread."""
         counts, old = _count(cells, feature, self.edges), np.array(self.shares)
         new = counts / len(cells)
-        table = np.array([counts, old * self.rows])
-        table = table[:, table.any(axis=0)]
-        distance = float(np.abs(new - old).sum() / 2)
         return {
-            "drift": distance,
-            "drifted": bool(distance > _NOTABLE and stats.chi2_contingency(table).pvalue < _LEVEL),
+            "drift": float(np.abs(new - old).sum() / 2),
+            "drifted": self._is_exceeded(counts, 1.0),
             "gaps": float(new[_GAP]),
             "training_gaps": float(old[_GAP]),
             "unknown": float(new[_UNKNOWN]),
             "training_unknown": float(old[_UNKNOWN]),
         }
+
+    def is_exceeded(
+        self, cells: pd.Series, feature: Feature | None, weights: np.ndarray, part: float
+    ) -> bool:
+        """Whether no `part` of the training rows, such as half, was spread as these rows are."""
+        worth = weights * weights.sum() / np.sum(weights**2)  # They add up to the effective rows.
+        return self._is_exceeded(_count(cells, feature, self.edges, worth), part)
+
+    def _is_exceeded(self, counts: np.ndarray, part: float) -> bool:
+        old = np.array(self.shares)
+        excess = np.maximum(counts / counts.sum() - old / part, 0).sum()
+        table = np.array([counts, old * self.rows])
+        table = table[:, table.any(axis=0)]
+        return bool(excess > _NOTABLE and stats.chi2_contingency(table).pvalue < _LEVEL)
 
 
 def array_columns(x: ArrayLike, names: Sequence[str] | None) -> dict[str, pd.Series]:
@@ -101,7 +112,9 @@ def _measure(cells: pd.Series, feature: Feature | None) -> np.ndarray:
     return as_numbers(cells)
 
 
-def _count(cells: pd.Series, feature: Feature | None, edges: Sequence[float]) -> np.ndarray:
+def _count(
+    cells: pd.Series, feature: Feature | None, edges: Sequence[float], weights: ArrayLike = None
+) -> np.ndarray:
     if feature and _is_category(feature):
         places = np.zeros((len(cells), 1), "int64")
         feature.transform(cells, places)
@@ -111,4 +124,4 @@ def _count(cells: pd.Series, feature: Feature | None, edges: Sequence[float]) ->
         values = _measure(cells, feature)
         size, gaps = len(edges) + 3, np.isnan(values)
         found = np.searchsorted(edges, values)
-    return np.bincount(np.where(gaps, size + _GAP, found), minlength=size)
+    return np.bincount(np.where(gaps, size + _GAP, found), weights, size)

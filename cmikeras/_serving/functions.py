@@ -1,12 +1,94 @@
-"""`cmikeras.load`, `cmikeras.predict`, `cmikeras.monitor` and `cmikeras.export`."""
+"""`load`, `predict`, `monitor` and `export`, and the `Model` whose methods they call."""
 
 from pathlib import Path
 
 import pandas as pd
 
+from cmikeras._core.checks import check_choice
+from cmikeras._core.files import atomic_path, file_exists, refuse_inputs
 from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._serving.model import Model
+from cmikeras._data.labels import ClassValue
+from cmikeras._data.tables import csv_text
+from cmikeras._serving.monitoring import monitor_rows
+from cmikeras._serving.new_rows import NewRows, read_new_rows
+from cmikeras._serving.prediction import predict_rows
+from cmikeras._serving.saved_model import check_export, write_saved_model
 from cmikeras._serving.served import Served
+from cmikeras.plots._mix import group_mix
+
+
+class Model:
+    """The model that `compare` saved, in memory. `cmikeras.load` makes one."""
+
+    def __init__(self, served: Served) -> None:
+        self._served = served
+
+    @property
+    def columns(self) -> list[str]:
+        """The feature columns that new rows must hold. Empty for images and arrays."""
+        return list(self._served.card.columns or ())
+
+    @property
+    def classes(self) -> dict[str, list[ClassValue]]:
+        """Each target's classes, in the order of their probabilities. Empty for a number."""
+        return {name: list(each) for name, each in self._served.card.classes.items()}
+
+    def __repr__(self) -> str:
+        card = self._served.card
+        takes = f"columns {self.columns}" if self.columns else f"rows {tuple(card.input_shape)}"
+        return f"<cmikeras model ({card.method}): {takes} to {self.classes}>"
+
+    def predict(
+        self,
+        data: ArrayLike | FilePath,
+        *,
+        probabilities: bool = False,
+        mix: str = "even",
+        encoding: str | None = None,
+        out: FilePath | None = None,
+        overwrite: bool = False,
+    ) -> pd.DataFrame:
+        """See `cmikeras.predict`."""
+        path = _free_path(out, overwrite)
+        table = predict_rows(self._served, self._read(data, encoding, path), probabilities, mix)
+        if path:
+            _write_csv(table, path, overwrite, rounded=not self._served.card.is_numeric)
+        return table
+
+    def monitor(
+        self,
+        data: ArrayLike | FilePath,
+        *,
+        encoding: str | None = None,
+        out: FilePath | None = None,
+        chart: FilePath | None = None,
+        overwrite: bool = False,
+    ) -> pd.DataFrame:
+        """See `cmikeras.monitor`."""
+        table_path, chart_path = _free_path(out, overwrite), _free_path(chart, overwrite)
+        if chart_path:
+            check_choice("chart.suffix", chart_path.suffix.lower(), [".png", ".svg", ".pdf"])
+        if chart_path and self._served.card.is_numeric:
+            raise ValueError("`chart` draws the mix of groups, which a model of numbers lacks.")
+        table = monitor_rows(self._served, self._read(data, encoding, table_path, chart_path))
+        if table_path:
+            _write_csv(table.reset_index(allow_duplicates=True), table_path, overwrite)
+        if chart_path:
+            _draw(table, chart_path, overwrite)
+        return table
+
+    def export(self, out: FilePath, *, mix: str = "even", overwrite: bool = False) -> Path:
+        """See `cmikeras.export`."""
+        folder = Path(out).expanduser()
+        check_export(folder, mix, overwrite)
+        write_saved_model(self._served, folder, mix)
+        return folder
+
+    def _read(self, data: ArrayLike | FilePath, encoding: str | None, *out: Path | None) -> NewRows:
+        rows = read_new_rows(data, self._served.card, encoding)
+        images = list(rows.origin) if rows.origin.name == "file" else []
+        refuse_inputs(filter(None, out), self._served.path, data, images)
+        return rows
 
 
 def load(path: FilePath) -> Model:
@@ -60,7 +142,7 @@ def predict(
             on purpose, which is wrong where a nuisance must not affect a decision.
         encoding: Of a text file, as in `compare`.
         out: A CSV file to write the result to.
-        overwrite: Whether `out` may be replaced.
+        overwrite: Whether `out` may be replaced. An input never is.
 
     Returns:
         A row for each of `data`, with its index if it is a DataFrame. The first column says where
@@ -105,7 +187,7 @@ def monitor(
         encoding: Of a text file, as in `compare`.
         out: A CSV file to write the table to.
         chart: A .png, .svg or .pdf file to draw it in, as `plots.group_mix` does.
-        overwrite: Whether those files may be replaced.
+        overwrite: Whether those files may be replaced. An input never is.
 
     Returns:
         A row for each group, indexed by its classes: its `training_share`, its estimated `share`,
@@ -113,8 +195,9 @@ def monitor(
         saw. Its `attrs` hold more:
 
         - "accuracy" maps each `mix` of `predict` to the targets' expected mean accuracy and its
-          interval, `(value, low, high)`. It is empty if the rows are not "explained", if the
-          model's own test rows have "refuted" the assumption, or if they lack a group.
+          interval, `(value, low, high)`. It is empty if the rows are not "explained", if columns
+          have "changed" in a way that the mix does not account for, if the model's own test rows
+          have "refuted" the assumption, or if too few of them were of these groups.
         - "true_accuracy" is the same, measured on the "labelled" rows, if `data` holds the targets.
         - "drift" maps each column to its `drift` from 0 to 1, whether it has `drifted` beyond
           chance, and its shares of `gaps` and `unknown` categories beside those of training.
@@ -163,6 +246,7 @@ def export(
 
     Raises:
         FileExistsError: If `out` is taken.
+        ValueError: If `out` names a file of another format, such as "model.onnx".
 
     >>> import tempfile, numpy as np, cmikeras
     >>> grams = np.random.default_rng(0).normal([130, 170] * 200, 15)
@@ -179,3 +263,26 @@ def export(
 
 def _loaded(model: Model | FilePath) -> Model:
     return model if isinstance(model, Model) else load(model)
+
+
+def _free_path(out: FilePath | None, overwrite: bool) -> Path | None:
+    path = None if out is None else Path(out).expanduser()
+    if path and path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name a file to write.")
+    if path and path.exists() and not overwrite:
+        raise file_exists(path)
+    return path
+
+
+def _write_csv(table: pd.DataFrame, path: Path, overwrite: bool, *, rounded: bool = True) -> None:
+    with atomic_path(path, overwrite=overwrite) as temporary:
+        temporary.write_text(csv_text(table, rounded=rounded), encoding="utf-8-sig")
+
+
+def _draw(table: pd.DataFrame, path: Path, overwrite: bool) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 1.9 + 0.3 * min(len(table), 30)), layout="constrained")
+    group_mix(table, ax=figure.subplots())
+    with atomic_path(path, overwrite=overwrite) as temporary:
+        figure.savefig(temporary, dpi=150)

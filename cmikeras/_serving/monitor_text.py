@@ -30,8 +30,11 @@ def _accuracy(found: dict) -> list[str]:
         lines.append("No mix of the known groups explains these rows. Do not trust these shares.")
     elif found["refuted"]:
         lines.append("No accuracy is promised, as the groups already differed in the test rows.")
+    elif found["changed"]:
+        names = ", ".join(map(repr, found["changed"][:_LISTED]))
+        lines.append(f"No accuracy is promised, as the mix may not explain the drift of {names}.")
     elif not found["accuracy"]:
-        lines.append("The accuracy here is unknown, since one of these groups had no test rows.")
+        lines.append("The accuracy here is unknown, since these groups had too few test rows.")
     for mix in found["accuracy"] or found["true_accuracy"]:
         option = f"--mix {mix}{' (the default)' if mix == 'even' else ''}:"
         for kind, key in (("Expected", "accuracy"), ("True", "true_accuracy")):

@@ -1,29 +1,69 @@
-"""`predict`: the chosen model applied to new data, prepared as in training."""
+"""`predict`: the chosen model on new data, under its own mix of the groups or another."""
 
+import dataclasses
 import warnings
-from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from cmikeras._core.calibration import Logits, estimate_prior
 from cmikeras._core.checks import check_choice
-from cmikeras._core.files import atomic_path
-from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._data.tables import csv_text
-from cmikeras._serving import mixes
-from cmikeras._serving.new_rows import read_new_rows
+from cmikeras._data.task import Groups
+from cmikeras._serving.model_file import Card
+from cmikeras._serving.new_rows import NewRows
+from cmikeras._serving.reference import Reference, centred
 from cmikeras._serving.served import Served
+from cmikeras.evaluation._mix_check import Looks
+
+MIXES = ("even", "training", "estimate")
+UNEXPLAINED = (
+    "No mix of the known groups explains these rows, so more has changed than the mix: a new kind "
+    "of row, another source or other units. The estimated mix, and predictions that use it, cannot "
+    "be trusted. Check the inputs, and label some of these rows."
+)
+_NAMED = 5
 
 
-def predict_rows(
-    served: Served, data: ArrayLike | FilePath, probabilities: bool, mix: str, encoding: str | None
-) -> pd.DataFrame:
-    check_choice("mix", mix, mixes.MIXES)
+@dataclasses.dataclass(frozen=True)
+class EstimatedMix:
+    shares: np.ndarray
+    posteriors: np.ndarray  # `(rows, groups)`, under those shares.
+    looks: Looks  # Of every group that calibration saw.
+    explained: bool  # Whether some mix of the known groups fits the rows.
+
+
+def estimate_mix(reference: Reference, logits: Logits) -> EstimatedMix:
+    calibration, sizes = reference.calibration, reference.sizes
+    shares = estimate_prior(calibration, logits, sizes, "`data`")
+    even, posteriors = (calibration.posteriors(logits, sizes, prior) for prior in (1.0, shares))
+    points = centred(logits, sizes)
+    looks = reference.looks.filled(points, even, posteriors)
+    return EstimatedMix(shares, posteriors, looks, looks.is_mix(points, shares))
+
+
+def class_names(reference: Reference, card: Card) -> dict[str, list]:
+    return {name: (card.classes | card.nuisances)[name] for name in reference.sizes}
+
+
+def warn_of_unseen_groups(reference: Reference, card: Card) -> None:
+    names = np.array(Groups({}, class_names(reference, card)).names)[~reference.calibration.seen]
+    if len(names):
+        more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        warnings.warn(
+            "Calibration never saw these groups, so their shares are unknown, and any rows of "
+            f"theirs are taken for other groups: ({'); ('.join(names[:_NAMED])}){more}. If they "
+            "can occur, add validation rows of them and run `compare` again.",
+            stacklevel=3,
+        )
+
+
+def predict_rows(served: Served, rows: NewRows, probabilities: bool, mix: str) -> pd.DataFrame:
+    check_choice("mix", mix, MIXES)
     card = served.card
     if probabilities and card.is_numeric:
         raise ValueError("`probabilities` needs a model of classes. Received: one of numbers.")
     reference = None if mix == "even" else served.reference
-    rows = read_new_rows(data, card, encoding)
     x = rows.prepared(card)
     if probabilities and card.calibrated_for is None:
         warnings.warn("This model predates calibration. Run `compare` again for it.", stacklevel=3)
@@ -31,10 +71,13 @@ def predict_rows(
         logits = served.own_logits(x)
     else:
         logits, prior = served.all_logits(x), reference.training_mix
-        mixes.warn_of_unseen_groups(reference, card)
+        warn_of_unseen_groups(reference, card)
         if mix == "estimate":
-            prior = mixes.estimate_mix(reference, logits).shares
-        logits = mixes.under(reference, logits, prior)
+            estimated = estimate_mix(reference, logits)
+            prior = estimated.shares
+            if not estimated.explained:
+                warnings.warn(UNEXPLAINED, stacklevel=3)
+        logits = reference.under(logits, prior)
     columns = [(rows.origin.name, rows.origin.array)]
     for name, classes in card.classes.items():
         if card.is_numeric:
@@ -51,20 +94,6 @@ def predict_rows(
     return table.set_axis([name for name, _ in columns], axis=1)
 
 
-def free_path(out: FilePath | None, overwrite: bool) -> Path | None:
-    path = None if out is None else Path(out).expanduser()
-    if path and path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Name a file to write.")
-    if path and path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists. Replace it with `overwrite=True` (--overwrite).")
-    return path
-
-
 def has_classes(predictions: pd.DataFrame) -> bool:
     """Probabilities are rounded when they are written, and predicted numbers are not."""
     return f"{predictions.columns[1]}_probability" in predictions
-
-
-def write_csv(table: pd.DataFrame, path: Path, *, rounded: bool = True) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_text(csv_text(table, rounded=rounded), encoding="utf-8-sig")

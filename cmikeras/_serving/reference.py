@@ -1,79 +1,114 @@
-"""What `predict(mix=)` and `monitor` need of a run. It is a member of the model's archive."""
+"""What `predict(mix=)` and `monitor` need of a run. It is a member of the model's archive.
+
+It holds means over groups of held-out rows and never a row, so its size is set by the groups.
+"""
 
 import dataclasses
 import io
+import json
 import math
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from keras import ops
 
-from cmikeras._core.calibration import Calibration, Logits, calibrate
-from cmikeras._core.groups import Sizes, select
-from cmikeras._core.types import Config, Outputs
-from cmikeras._data.scoring import guesses, training_mix
-from cmikeras._data.splits import MEASURED_PARTS, at_most
-from cmikeras._data.task import Task
+from cmikeras._core.attributes import Labels
+from cmikeras._core.calibration import Calibration, Logits
+from cmikeras._core.groups import Sizes, group_labels, select
+from cmikeras._core.prior import class_log_probabilities
+from cmikeras._core.types import Config
+from cmikeras._data.splits import at_most
 from cmikeras._serving.classifier import Heads
+from cmikeras.evaluation._mix_check import Looks, groups_differ, in_crowds
+from cmikeras.evaluation._scorer import GroupScores, hits
 
-FORMAT = 2
+FORMAT = 3
 _MEMBER = "calibration.npz"
 _MAX_CELLS, _ROWS_A_GROUP = 1_000_000, (20, 5000)  # Rows times groups bound the time of a fit.
+_RANDOM_PRIORS = 14
 
 
 class Rows(NamedTuple):
-    """Labelled rows, as the heads see them."""
+    """Held-out rows, as the heads see them."""
 
-    logits: Logits
-    group: np.ndarray
-    subjects: np.ndarray  # Empty if there are none.
-    # `(rows, targets)`: the model's own decisions. In the first format they follow from `logits`.
-    guesses: np.ndarray | None = None
+    logits: Logits  # Of every head.
+    group: np.ndarray  # -1 for a row that lacks a label.
+    decisions: Labels  # The model's own class for each target.
+    subjects: np.ndarray | None = None
+
+    def at(self, rows: np.ndarray) -> "Rows":
+        subjects = None if self.subjects is None else self.subjects[rows]
+        logits, decisions = select(self.logits, rows), select(self.decisions, rows)
+        return Rows(logits, self.group[rows], decisions, subjects)
+
+    def scores(self, sizes: Sizes, decisions: list[Labels]) -> GroupScores:
+        right = hits(select(group_labels(sizes), self.group), decisions)
+        return GroupScores(self.group, right, math.prod(sizes.values()), subjects=self.subjects)
+
+
+class Accuracies(NamedTuple):
+    """The targets' mean accuracy in each group. It is NaN where the rows were no crowd."""
+
+    rows: np.ndarray  # How many independent rows a group's are worth.
+    own: np.ndarray  # Of the model's own decisions.
+    priors: np.ndarray  # `(priors, groups)`. The first is the training mix.
+    adapted: np.ndarray  # `(priors, groups)`: of the likeliest classes under each.
 
 
 @dataclasses.dataclass(frozen=True)
 class Reference:
-    """The heads of all labels, their calibration, and the rows that those rest on."""
+    """The heads of all labels, their calibration, and a summary of held-out rows."""
 
     heads: Heads  # On the layer "encoder", in the order of the groups' axes.
     calibration: Calibration
     training_mix: np.ndarray
-    validation: Rows
-    test: Rows  # Only for accuracies, which the rows that chose the model would overstate.
+    looks: Looks
+    accuracies: Accuracies
+    refuted: bool  # Whether the groups already looked different in the test rows.
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {name: len(bias) for name, (_, bias) in self.heads.items()}
+        return _sizes(self.heads)
 
     @classmethod
     def of(
-        cls, heads: Heads, task: Task, outputs: dict[str, Outputs], decided: dict[str, Outputs]
+        cls,
+        heads: Heads,
+        calibration: Calibration,
+        training_mix: np.ndarray,
+        rows: Rows,
+        test: Rows | None = None,
     ) -> "Reference":
-        """For a task with groups. Both the heads' and the model's outputs are by measured part."""
-        sizes = task.groups.sizes
+        """Sum up held-out `rows`. If they chose the model, `test` rows give the accuracies."""
+        sizes, training_mix = _sizes(heads), training_mix.ravel()
+        given = [rows] if test is None else [rows, test]
+        parts = [each.at(enough_rows(each.group, sizes)) for each in given]
+        parts = [each for each in parts if len(each.group)]
+        even = [calibration.posteriors(each.logits, sizes) for each in parts]
+        scores = [each.scores(sizes, [each.decisions]) for each in parts]
+        rows = parts[0]
+        return cls(
+            heads,
+            calibration,
+            training_mix,
+            Looks.of(rows.group, rows.subjects, centred(rows.logits, sizes), even[0]),
+            _accuracies(calibration, sizes, training_mix, parts[-1]),
+            len(parts) > 1 and groups_differ(scores, even),
+        )
 
-        def some(part: str) -> Rows:
-            rows = task.measured(part)
-            group = task.groups.numbers[rows]
-            kept = enough_rows(group, sizes)
-            subjects = rows[:0] if task.subjects is None else task.subjects[rows[kept]]
-            guessed = np.column_stack([*guesses(select(decided[part], kept)).values()])
-            return Rows(select(outputs[part], kept), group[kept], subjects, guessed)
-
-        validation, test = map(some, MEASURED_PARTS)
-        calibration = calibrate(validation.logits, validation.group, sizes)
-        return cls(heads, calibration, training_mix(task).ravel(), validation, test)
+    def under(self, logits: Logits, prior: np.ndarray) -> Logits:
+        """Each label's log probabilities where the groups have these shares."""
+        return _under(self.calibration, self.sizes, logits, prior)
 
     def add_to(self, path: Path) -> None:
         kernels, biases = zip(*self.heads.values(), strict=True)
-        arrays: Config = {}
-        for part, rows in zip(MEASURED_PARTS, (self.validation, self.test), strict=True):
-            joined = np.hstack(list(rows.logits.values())).astype("float32")
-            arrays |= {
-                f"{part}_{key}": each for key, each in rows._asdict().items() if each is not None
-            }
-            arrays[f"{part}_logits"] = joined
+        arrays: Config = {
+            f"{part}_{field}": array
+            for part, summary in (("looks", self.looks), ("accuracies", self.accuracies))
+            for field, array in summary._asdict().items()
+        }
         with zipfile.ZipFile(path, "a") as archive, archive.open(_MEMBER, "w") as member:
             np.savez(
                 member,
@@ -85,6 +120,7 @@ class Reference:
                 matrix=self.calibration.matrix,
                 biases=self.calibration.biases,
                 training_mix=self.training_mix,
+                refuted=self.refuted,
                 **arrays,
             )
 
@@ -94,14 +130,14 @@ class Reference:
             if _MEMBER not in archive.namelist():
                 raise ValueError(
                     "`model` must hold a calibration to tell one mix of groups from another. "
-                    f"Received: {path}, which has none. An earlier release wrote it, or too few "
-                    "validation rows had every label. Run `compare` again, with about 100 fully "
-                    "labelled rows of each group."
+                    f"Received: {path}, which has none. An earlier release wrote it, its groups "
+                    "are too many, or too few held-out rows had every label. Run `compare` again, "
+                    "with about 100 fully labelled rows of each group."
                 )
             try:
                 found = dict(np.load(io.BytesIO(archive.read(_MEMBER))))
                 if found["format"] <= FORMAT:
-                    return cls._from_arrays(found)
+                    return cls._from_arrays(found, archive)
             except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
                 raise ValueError(
                     f"The calibration in {path} is damaged. Run `compare` again."
@@ -109,28 +145,69 @@ class Reference:
         raise ValueError(f"The calibration in {path} is from a later cmikeras. Upgrade.")
 
     @classmethod
-    def _from_arrays(cls, found: dict[str, np.ndarray]) -> "Reference":
-        def by_name(key: str) -> dict[str, np.ndarray]:
-            parts = np.split(found[key], np.cumsum(found["sizes"])[:-1], axis=-1)
-            return dict(zip(found["names"].tolist(), parts, strict=True))
-
-        return cls(
-            {name: [kernel, by_name("bias")[name]] for name, kernel in by_name("kernel").items()},
-            Calibration(found["matrix"], found["biases"]),
-            found["training_mix"],
-            *(
-                Rows(
-                    by_name(f"{part}_logits"),
-                    found[f"{part}_group"],
-                    found[f"{part}_subjects"],
-                    found.get(f"{part}_guesses"),
-                )
-                for part in MEASURED_PARTS
-            ),
-        )
+    def _from_arrays(cls, found: Config, archive: zipfile.ZipFile) -> "Reference":
+        kernels, biases = _by_label(found, "kernel"), _by_label(found, "bias")
+        heads = {name: [kernel, biases[name]] for name, kernel in kernels.items()}
+        model = heads, Calibration(found["matrix"], found["biases"]), found["training_mix"]
+        if found["format"] < 3:
+            targets = list(json.loads(archive.read("cmikeras.json"))["classes"])
+            rows, test = (_stored_rows(found, part, targets) for part in ("validation", "test"))
+            return cls.of(*model, rows, test)
+        looks = Looks(*(found[f"looks_{field}"] for field in Looks._fields))
+        accuracies = Accuracies(*(found[f"accuracies_{field}"] for field in Accuracies._fields))
+        return cls(*model, looks, accuracies, bool(found["refuted"]))
 
 
 def enough_rows(group: np.ndarray, sizes: Sizes) -> np.ndarray:
     """Those that a calibration is fitted on."""
     most = np.clip(_MAX_CELLS // math.prod(sizes.values()) ** 2, *_ROWS_A_GROUP)
     return at_most(int(most), group)
+
+
+def centred(logits: Logits, sizes: Sizes) -> np.ndarray:
+    """All labels' logits side by side, without the constant that means nothing in each."""
+    parts = [logits[name] - logits[name].mean(axis=1, keepdims=True) for name in sizes]
+    return np.hstack(parts).astype(float)
+
+
+def likeliest(logits: Logits, targets: list[str]) -> Labels:
+    return {name: logits[name].argmax(axis=1) for name in targets}
+
+
+def _sizes(heads: Heads) -> dict[str, int]:
+    return {name: len(bias) for name, (_, bias) in heads.items()}
+
+
+def _under(calibration: Calibration, sizes: Sizes, logits: Logits, prior: np.ndarray) -> Logits:
+    found = class_log_probabilities(calibration.scores(logits, sizes, prior), sizes)
+    return {name: ops.convert_to_numpy(each) for name, each in found.items()}
+
+
+def _accuracies(
+    calibration: Calibration, sizes: Sizes, training_mix: np.ndarray, rows: Rows
+) -> Accuracies:
+    """The priors are spread out, so that one of them is near any mix of a few groups."""
+    even, targets = np.ones_like(training_mix), list(rows.decisions)
+    drawn = np.random.default_rng(0).dirichlet(even, _RANDOM_PRIORS)
+    priors = np.vstack([training_mix, even / len(even), drawn])
+    adapted = [likeliest(_under(calibration, sizes, rows.logits, p), targets) for p in priors]
+    scores = rows.scores(sizes, [rows.decisions, *adapted])
+    right = scores.right.mean(axis=1)  # (decisions, rows)
+    crowd = np.isin(np.arange(len(even)), rows.group[in_crowds(rows.group, rows.subjects)])
+    means = np.where(crowd, scores.means(right), np.nan)
+    worth = crowd * scores.count / scores.design_effect(right[0])
+    return Accuracies(worth, means[0], priors, means[1:])
+
+
+def _by_label(found: Config, key: str) -> dict[str, np.ndarray]:
+    parts = np.split(found[key], np.cumsum(found["sizes"])[:-1], axis=-1)
+    return dict(zip(found["names"].tolist(), parts, strict=True))
+
+
+def _stored_rows(found: Config, part: str, targets: list[str]) -> Rows:
+    """The first two formats hold the rows themselves, and the first lacks their decisions."""
+    logits, subjects = _by_label(found, f"{part}_logits"), found[f"{part}_subjects"]
+    decisions = likeliest(logits, targets)
+    if f"{part}_guesses" in found:
+        decisions = dict(zip(targets, found[f"{part}_guesses"].T, strict=True))
+    return Rows(logits, found[f"{part}_group"], decisions, subjects if len(subjects) else None)

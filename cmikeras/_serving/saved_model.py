@@ -11,16 +11,26 @@ from cmikeras._core.checks import check_choice
 from cmikeras._core.files import full_disk
 from cmikeras._core.types import Tensor
 from cmikeras._features.graph import Graph
-from cmikeras._serving import mixes
 from cmikeras._serving.model_file import Card
+from cmikeras._serving.prediction import warn_of_unseen_groups
 from cmikeras._serving.served import Served
 
 _GRAPH = "saved_model.pb"
+_OTHER_FORMATS = re.compile(
+    r"\.(onnx|ort|tflite|lite|litert|keras|h5|hdf5|pb|pt2?|pth|safetensors|gguf|mlmodel|mlpackage"
+    r"|engine|pmml|pkl|pickle|joblib|json|zip|tar|gz|tgz)",
+    re.IGNORECASE,
+)
 _NUMERIC = ("number", "boolean", "vector")
 
 
 def check_export(folder: Path, mix: str, overwrite: bool) -> None:
     check_choice("mix", mix, ["even", "training"])
+    if _OTHER_FORMATS.fullmatch(folder.suffix):
+        raise ValueError(
+            f"`out` must name a folder, since `export` writes a TensorFlow SavedModel and no "
+            f"{folder.suffix} file. Received: {folder}. Leave the ending out."
+        )
     if keras.config.backend() != "tensorflow":
         raise NotImplementedError(
             "`export` needs KERAS_BACKEND=tensorflow. The model may come from any backend."
@@ -39,7 +49,7 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
     card, graph, prior = served.card, Graph(), None
     if mix == "training":
         prior = served.reference.training_mix
-        mixes.warn_of_unseen_groups(served.reference, card)
+        warn_of_unseen_groups(served.reference, card)
     preprocessor, frozen = card.preparation.preprocessor, card.preparation.frozen
     stages = [frozen.model, served.network] if frozen else [served.network]
     dtype = stages[0].inputs[0].dtype

@@ -9,7 +9,7 @@ import griffe
 from sphinx.application import Sphinx
 
 # Users get these from `compare`, `scan` and `load`, and never import them.
-RETURNED = ("_compare.result.Comparison", "_scan.scanning.Scan", "_serving.model.Model")
+RETURNED = ("_compare.result.Comparison", "_scan.scanning.Scan", "_serving.functions.Model")
 SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:(?:    .*)?\n)+)", re.MULTILINE)
 ENTRY = re.compile(r"^([\w*, ]+): ", re.MULTILINE)
 

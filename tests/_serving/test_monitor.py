@@ -1,6 +1,5 @@
 """A new mix of groups, through `predict(mix=)` and `monitor`."""
 
-import dataclasses
 import io
 import zipfile
 
@@ -11,13 +10,12 @@ from PIL import Image
 
 import cmikeras
 from cmikeras._core.calibration import calibrate
-from cmikeras._core.groups import select
 from cmikeras._data.loading import load_task
 from cmikeras._entrants.refit import refit_rows
-from cmikeras._serving.mixes import estimate_mix
 from cmikeras._serving.monitor_text import mix_text
 from cmikeras._serving.monitoring import mix_table
-from cmikeras._serving.reference import Reference, Rows
+from cmikeras._serving.prediction import estimate_mix
+from cmikeras._serving.reference import Reference, Rows, likeliest
 from cmikeras.cli import main
 
 ROLES = {"target": "ripe", "nuisance": "colour"}
@@ -100,23 +98,86 @@ def test_a_model_without_a_usable_calibration_says_so(models, opposed, tmp_path)
     assert len(cmikeras.predict(path, opposed)) == len(opposed)
 
 
-def without_group_1(rows):
-    kept = rows.group != 1
-    return Rows(select(rows.logits, kept), rows.group[kept], rows.subjects)
+def trained_with_few(draw_table, out, part, rows):
+    """That part of the split has so many unripe red fruit."""
+    frame = draw_table(6000).assign(split=np.arange(6000) % 3)
+    rare = frame.query("ripe == 'no' and colour == 'red' and split == @part").index
+    quick = {"methods": "joint", "encoder": "linear", "progress": False}
+    return cmikeras.compare(frame.drop(rare[rows:]), out=out, **quick, **ROLES).model
 
 
-def with_test_rows(model, path, change):
-    known = Reference.read(model)
-    path = rewritten(model, path, lambda _: None)
-    dataclasses.replace(known, test=change(known.test)).add_to(path)
-    return path
-
-
-def test_the_expected_accuracy_rests_on_the_test_rows_alone(models, opposed, tmp_path):
-    path = with_test_rows(models["joint"], tmp_path / "model.keras", without_group_1)
-    found = cmikeras.monitor(path, opposed)
+def test_a_group_of_few_test_rows_has_no_stored_accuracy(draw_table, opposed, tmp_path):
+    model = trained_with_few(draw_table, tmp_path, part=2, rows=6)
+    with zipfile.ZipFile(model) as archive:
+        stored = np.load(io.BytesIO(archive.read("calibration.npz")))
+    assert np.isnan(stored["accuracies_own"]).tolist() == [False, True, False, False]
+    found = cmikeras.monitor(model, opposed)
     assert "accuracy here is unknown" in mix_text(found)
-    assert found.share.equals(cmikeras.monitor(models["joint"], opposed).share)
+    assert found.share["no", "red"] == pytest.approx(0.45, abs=0.06)
+
+
+def test_a_group_of_few_validation_rows_has_a_share_but_no_stored_means(
+    draw_table, opposed, tmp_path
+):
+    model = trained_with_few(draw_table, tmp_path, part=1, rows=6)
+    looks = Reference.read(model).looks
+    assert not looks.rows[1] and not looks.confusion[1].any() and not looks.spread[:, 1].any()
+    by_cell = looks.spread @ looks.rows
+    assert by_cell[by_cell > 0].min() > 9.99
+    found = cmikeras.monitor(model, opposed).loc["no", "red"]
+    assert found.low < 0.45 < found.high
+
+
+def speakers(random, accents, rows):
+    """An accent moves the pitch, which tells nothing, and the last one swaps the two words."""
+    speaker, word = random.choice(accents, rows), random.integers(0, 2, rows)
+    pitch = random.normal(np.where(speaker == 9, 2.5, 0))
+    length = random.normal(2 * (word ^ (speaker == 9)))
+    return pd.DataFrame({"speaker": speaker, "pitch": pitch, "length": length, "word": word})
+
+
+def test_nothing_is_promised_for_a_source_that_training_never_saw(tmp_path):
+    random = np.random.default_rng(0)
+    roles = {"target": "word", "ignore": "speaker", "methods": "base", "encoder": "linear"}
+    result = cmikeras.compare(speakers(random, 4, 3000), out=tmp_path, progress=False, **roles)
+    with pytest.warns(UserWarning, match="No mix of the known groups"):
+        table = cmikeras.monitor(result.model, speakers(random, [9], 500))
+    assert table.attrs["true_accuracy"]["even"][0] < 0.3
+    assert table.attrs["changed"] == ["pitch"] and not table.attrs["accuracy"]
+
+    known = speakers(random, 4, 3000).sort_values("word")[:1700]
+    table = cmikeras.monitor(result.model, known)
+    _, low, high = table.attrs["accuracy"]["even"]
+    assert table.attrs["drift"]["length"]["drifted"], "which the new share of each word explains"
+    assert low < table.attrs["true_accuracy"]["even"][0] < high
+
+
+def test_a_promise_needs_the_rows_of_one_level_to_name_it(models, draw_table):
+    red = draw_table(2000, seed=4).query("colour == 'red'")
+    assert cmikeras.monitor(models["joint"], red).attrs["accuracy"]
+    unnamed = cmikeras.monitor(models["joint"], red.drop(columns="colour"))
+    assert unnamed.attrs["explained"] and "may not explain the drift of" in mix_text(unnamed)
+    with pytest.warns(UserWarning, match="No mix of the known groups"):
+        assert not cmikeras.monitor(models["joint"], red.assign(colour="blue")).attrs["accuracy"]
+
+
+@pytest.mark.parametrize("function", [cmikeras.predict, cmikeras.monitor])
+def test_an_input_is_never_replaced_by_its_output(models, opposed, tmp_path, function):
+    opposed.to_csv(rows := tmp_path / "new.csv", index=False)
+    (link := tmp_path / "link.csv").symlink_to(rows)
+    model = models["joint"]
+    before = rows.read_bytes(), model.read_bytes()
+    for data, out in ((rows, rows), ([str(link)], rows), (opposed, model)):
+        with pytest.raises(ValueError, match="is an input of this call"):
+            function(model.parent, data, out=out, overwrite=True)
+    assert (rows.read_bytes(), model.read_bytes()) == before
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.TFLite", "model.keras"])
+def test_export_refuses_the_name_of_another_format(models, tmp_path, name):
+    with pytest.raises(ValueError, match="SavedModel"):
+        cmikeras.export(models["joint"], tmp_path / name)
+    assert not list(tmp_path.iterdir())
 
 
 def test_nothing_is_promised_where_the_models_own_test_rows_differ(draw_table, tmp_path):
@@ -165,12 +226,8 @@ def test_a_model_without_a_nuisance_follows_its_classes(draw_table, tmp_path):
     assert table.share.iloc[1] > 0.95
 
 
-def test_a_group_that_calibration_never_saw_has_no_share(models, draw_table, tmp_path):
-    known = Reference.read(models["joint"])
-    rows = without_group_1(known.validation)
-    calibration = calibrate(rows.logits, rows.group, known.sizes)
-    path = rewritten(models["joint"], tmp_path / "model.keras", lambda _: None)
-    dataclasses.replace(known, validation=rows, calibration=calibration).add_to(path)
+def test_a_group_that_calibration_never_saw_has_no_share(draw_table, tmp_path):
+    path = trained_with_few(draw_table, tmp_path, part=1, rows=0)
     with pytest.warns(UserWarning, match=r"never saw .*\(ripe: no, colour: red\)"):
         table = cmikeras.monitor(path, draw_table(300, seed=2), chart=tmp_path / "mix.svg")
     assert table.share.isna().tolist() == table.high.isna().tolist() == [False, True, False, False]
@@ -188,8 +245,8 @@ def test_the_intervals_cover_the_shares_of_a_miscalibrated_model():
     for mix in random.dirichlet(np.ones(4), 25):
         (logits, group), new = draw(training, 300), draw(mix, 1500)[0]
         calibration = calibrate(logits, group, sizes)
-        rows = Rows(logits, group, group[:0])
-        reference = Reference(heads, calibration, training, rows, rows)
+        rows = Rows(logits, group, likeliest(logits, ["a"]))
+        reference = Reference.of(heads, calibration, training, rows)
         table = mix_table(reference, new, estimate_mix(reference, new), ["a"])
         covered += list((table.low <= mix) & (mix <= table.high))
         alarms += not table.attrs["explained"]

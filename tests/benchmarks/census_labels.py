@@ -16,9 +16,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import cmikeras
 from cmikeras._core.groups import select
-from cmikeras._serving import mixes
 from cmikeras._serving.monitoring import mix_table
 from cmikeras._serving.new_rows import read_new_rows
+from cmikeras._serving.prediction import MIXES, estimate_mix
 from cmikeras._serving.served import Served
 from cmikeras.experiments._catalogue import store
 
@@ -74,20 +74,20 @@ def in_new_mixes(people, out):
         "reversed": lambda: (1 / training) / np.sum(1 / training),
         "random": lambda: random.dirichlet(np.ones(4)),
     }
-    trained, records = mixes.under(reference, logits, training), []
+    trained, records = reference.under(logits, training), []
     for kind in np.repeat(list(kinds), DRAWS):
         shares = kinds[kind]()
         chances = (shares / np.bincount(group))[group]
         new = select(logits, random.choice(len(group), ROWS, p=chances))
-        mix = mixes.estimate_mix(reference, new)
+        mix = estimate_mix(reference, new)
         table = mix_table(reference, new, mix, ["income"])
-        outputs = logits, trained, mixes.under(reference, logits, mix.shares)
+        outputs = logits, trained, reference.under(logits, mix.shares)
         accuracy = [chances @ (each["income"].argmax(axis=1) == group // 2) for each in outputs]
         _, low, high = table.attrs["accuracy"].get("estimate", (np.nan,) * 3)
         records.append(
             {
                 "mix": kind,
-                **dict(zip(mixes.MIXES, accuracy, strict=True)),
+                **dict(zip(MIXES, accuracy, strict=True)),
                 "share_error": np.abs(mix.shares - shares).mean(),
                 "shares_covered": np.mean((table.low <= shares) & (shares <= table.high)),
                 "width": np.mean(table.high - table.low),

@@ -15,9 +15,9 @@ import pandas as pd
 
 from cmikeras._core.calibration import calibrate
 from cmikeras._core.groups import group_labels
-from cmikeras._serving.mixes import estimate_mix, under
 from cmikeras._serving.monitoring import mix_table
-from cmikeras._serving.reference import Reference, Rows
+from cmikeras._serving.prediction import estimate_mix
+from cmikeras._serving.reference import Reference, Rows, likeliest
 
 # Classes; how far apart each attribute's lie, in units of the noise; calibration rows; new rows.
 CASES = {
@@ -50,24 +50,28 @@ def trial(random, classes, gaps, old_rows, new_rows):
     sizes, groups = dict(zip("ab", classes, strict=True)), math.prod(classes)
     training = np.where(np.arange(groups) % 3 == 0, 9.0, 1.0)
     training /= training.sum()
-    validation, test = (
-        Rows(draw(random, sizes, gaps, group)[0], group, group[:0])
-        for group in random.choice(groups, (2, old_rows), p=training)
-    )
+
+    def held_out(group):
+        logits = draw(random, sizes, gaps, group)[0]
+        return Rows(logits, group, likeliest(logits, ["a"]))
+
+    validation, test = map(held_out, random.choice(groups, (2, old_rows), p=training))
     heads = {name: [None, np.zeros(size)] for name, size in sizes.items()}
     calibration = calibrate(validation.logits, validation.group, sizes)
-    reference = Reference(heads, calibration, training, validation, test)
+    reference = Reference.of(heads, calibration, training, validation, test)
     mix = random.dirichlet(np.ones(groups))
     new = draw(random, sizes, gaps, random.choice(groups, new_rows, p=mix))[0]
     table = mix_table(reference, new, estimate_mix(reference, new), ["a"])
     many, truth = draw(random, sizes, gaps, random.choice(groups, 20_000, p=mix))
-    right = under(reference, many, table.share.fillna(0).to_numpy())["a"].argmax(1) == truth["a"]
+    right = reference.under(many, table.share.fillna(0).to_numpy())["a"].argmax(1) == truth["a"]
     _, low, high = table.attrs["accuracy"].get("estimate", (np.nan,) * 3)
     odd = draw(random, sizes, gaps, random.choice(groups, new_rows, p=mix), odd=0.4)[0]
     return {
         "shares covered": np.mean((table.low <= mix) & (mix <= table.high)),
         "width": np.mean(table.high - table.low),
-        "accuracy covered": low <= right.mean() <= high,
+        "accuracy covered": np.nan if np.isnan(low) else float(low <= right.mean() <= high),
+        "accuracy promised": not np.isnan(low),
+        "accuracy's width": high - low,
         "false alarms": not table.attrs["explained"],
         "alarms, 40% new kind": not estimate_mix(reference, odd).explained,
     }
