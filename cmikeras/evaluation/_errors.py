@@ -220,6 +220,7 @@ class _Classes:
 
 def fences(numbers: np.ndarray) -> tuple[float, float]:
     """Beyond them lie the far outliers: twice the span of the central 98% from its ends."""
-    low, high = np.quantile(numbers, [0.01, 0.99])
-    span = 2 * (high - low) or np.inf
+    low = np.quantile(numbers, 0.01, method="higher")  # Even among few rows, no outlier itself.
+    high = np.quantile(numbers, 0.99, method="lower")
+    span = 2 * (high - low) if high > low else np.inf
     return float(low - span), float(high + span)

@@ -1,7 +1,8 @@
 """Accuracy for each label combination, and at any correlation."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from cmikeras._core.roles import Names, as_names, assign_roles
 from cmikeras._core.types import ArrayLike
 from cmikeras.evaluation._error_report import error_report
 from cmikeras.evaluation._intervals import wilson
+from cmikeras.evaluation._pairing import find_pairing, paired_joint
 from cmikeras.evaluation._scorer import GroupScores, hits
 from cmikeras.evaluation._user_labels import (
     as_classes,
@@ -50,9 +52,11 @@ class ShiftReport:
         sizes: list[int],
         confidence: float,
         classes: Mapping[str, Sequence] | None = None,
+        amounts: Collection[str] = (),
     ) -> None:
         self._sizes = dict(zip(labels, sizes, strict=True))
         self._classes = classes or {name: range(size) for name, size in self._sizes.items()}
+        self._amounts = amounts
         self._targets = {name: self._sizes[name] for name in guesses}
         group = group_numbers(labels, self._sizes)
         self._scores = scores = GroupScores(
@@ -89,7 +93,9 @@ class ShiftReport:
     def accuracy_at(self, correlation: float, *, attribute: str | None = None) -> float:
         """The mean accuracy per target, or one's, with the groups weighted to `correlation`.
 
-        Every class is equally frequent under these weights, so at 0 all groups count alike.
+        Every class is equally frequent under these weights, so at 0 all groups count alike. Numbers
+        are correlated in their own order. Words have none: a positive correlation is the link that
+        these rows show, or without one the link that suits the model best.
         """
         check_choice("attribute", attribute, [None, *self._targets])
         weights = self._weights(correlation)
@@ -130,8 +136,21 @@ class ShiftReport:
         codes = group_labels(sizes)
         return pd.DataFrame({name: pd.Index(self._classes[name])[codes[name]] for name in sizes})
 
+    @functools.cached_property
+    def _pairing(self) -> np.ndarray | None:
+        shape = tuple(self._sizes.values())
+        is_number = [
+            name in self._amounts or not isinstance(self._classes[name][0], str)
+            for name in self._sizes
+        ]
+        counts, accuracy = self._scores.count, self._scores.accuracy[0]
+        return find_pairing(counts.reshape(shape), accuracy.reshape(shape), is_number)
+
     def _weights(self, correlation: float) -> np.ndarray:
-        weights = joint(list(self._sizes.values()), correlation).ravel()
+        weights = joint(list(self._sizes.values()), correlation)
+        if correlation and self._pairing is not None:
+            weights = paired_joint(self._pairing, correlation)
+        weights = weights.ravel()
         empty = self.groups.loc[(weights > 0) & (self.groups["count"] == 0), list(self._sizes)]
         if len(empty):
             raise ValueError(
@@ -221,4 +240,4 @@ def shift_report(
         )
     if not is_complete(truth).any():
         raise ValueError("`labels` must hold rows that have every label. Received: none.")
-    return ShiftReport(truth, guesses, list(sizes.values()), confidence, classes)
+    return ShiftReport(truth, guesses, list(sizes.values()), confidence, classes, amounts)

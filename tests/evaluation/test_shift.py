@@ -113,3 +113,30 @@ def test_a_numeric_target_gets_its_errors_at_three_correlations():
     np.testing.assert_allclose(report.errors.error["y"], expected, rtol=0.03)
     assert report.supported and report.groups["count"].sum() == 20_000
     assert not shift_report({"y": y[:60], "site": site[:60]}, {"y": y[:60] / 2}).supported
+
+
+@pytest.mark.parametrize("link", [0.7, 0])
+@pytest.mark.parametrize("classes", [2, 5])
+def test_the_curve_is_the_same_however_the_classes_are_called(link, classes):
+    random = np.random.default_rng(0)
+    y, other = random.integers(classes, size=(2, 3000))
+    speaker = np.where(random.random(3000) < link, y, other)
+    guess = np.where(random.random(3000) < 0.5, y, speaker)
+    curves = []
+    for words, voices in (("abcde", "abcde"), ("dbaec", "cedab"), ("abcde", "ebdca")):
+        words, voices = np.array(list(words)), np.array(list(voices))
+        report = shift_report({"y": words[y], "speaker": voices[speaker]}, {"y": words[guess]})
+        curves.append([report.accuracy_at(at) for at in (-0.9, 0, 0.9)])
+    np.testing.assert_allclose(curves, [curves[0]] * 3)
+    in_order = shift_report({"y": y, "speaker": speaker}, {"y": guess})
+    assert curves[0][2] == pytest.approx(in_order.accuracy_at(0.9)) and curves[0][0] < 0.56
+
+
+def test_numbers_keep_their_order_unless_the_link_shows_them_to_be_codes():
+    opposed = shift_report({"a": A, "b": 1 - B}, {"a": B})
+    assert (opposed.accuracy_at(-1), opposed.accuracy_at(1)) == (1, 0)
+    random = np.random.default_rng(0)
+    y, other = random.integers(5, size=(2, 3000))
+    speaker = np.where(random.random(3000) < 0.7, y, other)
+    report = shift_report({"y": y, "speaker": np.array([2, 0, 4, 1, 3])[speaker]}, {"y": speaker})
+    assert report.accuracy_at(1) == pytest.approx(1)
