@@ -1,5 +1,6 @@
 """The one parser of delimited text, and the table among the rows of a file or a worksheet."""
 
+import codecs
 import csv
 import dataclasses
 import io
@@ -30,6 +31,7 @@ class Sheet:
     separator: str
     notes: list[str]  # Whole once the rows have been read.
     empty: list[Row]  # The lines that hold nothing, and were skipped. Whole then, too.
+    encoding: str | None = None  # Unless it is Unicode's.
 
 
 def is_number(text: str) -> bool:
@@ -74,7 +76,13 @@ def read_delimited(
     if separator == "\t" and b'"' in content and _quotes_are_text(lines()):
         rows = enumerate((line.split("\t") for line in lines()), 1)
     ragged = ragged and separator != " "
-    return find_table(rows, separator, origin, notes, ragged=ragged, is_header=is_header)
+    sheet = find_table(rows, separator, origin, notes, ragged=ragged, is_header=is_header)
+    return dataclasses.replace(sheet, encoding=unless_unicode(read_as))
+
+
+def unless_unicode(encoding: str) -> str | None:
+    """Unicode shows in a file's bytes. Any other encoding must be remembered."""
+    return None if codecs.lookup(encoding).name.startswith("utf") else encoding
 
 
 def _separator(text: str) -> str:

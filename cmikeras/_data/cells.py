@@ -7,14 +7,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from ftfy.fixes import fix_surrogates
 
 from cmikeras._core.delimited import is_number
 
+_ERRORS = "n/a div/0! value! ref! num! name? null! spill! calc! field! blocked! connect! busy!"
 MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "null", "<na>", "?", "-"}
-    | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
+    {"", "na", "n/a", "n.a.", "nan", "null", "<na>", "?", "-", "."}
+    | {f"#{each}" for each in [*_ERRORS.split(), "unknown!", "python!", "getting_data"]}
 )
-NO_VALUE = MISSING | {"none", "nat", ".", "--"}  # Among numbers, dates, or yes and no.
+MAYBE_WORDS = frozenset({"na", "-"})  # Gaps that can also be North America, or the opposite of +.
+NO_VALUE = MISSING | {"none", "nat", "--"}  # Among numbers, dates, or yes and no.
+GAP_CODES = (-999, -9999, -99999)  # Gaps, if they lie far below a column's other numbers.
 TRUTH = {"no": "0", "n": "0", "false": "0", "yes": "1", "y": "1", "true": "1"}
 SYMBOLS = "$€£¥₹%"
 
@@ -63,7 +67,9 @@ def cell_text(value: object) -> str:
         value = value.decode(errors="replace")
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return "" if pd.isna(value) is True else unicodedata.normalize("NFC", str(value)).strip()
+    if pd.isna(value) is True:
+        return ""
+    return unicodedata.normalize("NFC", fix_surrogates(str(value))).strip()
 
 
 def spellings(column: pd.Series) -> tuple[np.ndarray, list[str]]:

@@ -1,23 +1,28 @@
-"""A column of dates, read by the order of day and month and the time zone that training had."""
+"""A column of dates, read by the order, the century and the time zone that training had."""
 
+import dataclasses
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
 
 from cmikeras._data import cells
 from cmikeras._data.cells import NO_VALUE, fold, spellings
-from cmikeras._data.tables import Table, refuse
+from cmikeras._data.tables import Column, Table, refuse
 
-_NO_ZONE, _SEVERAL = "none", "several"
-_OFFSET = re.compile(r"\d:\d\d(?::[\d.]+)?(?: ?[ap]m)? ?(z|utc|gmt|(?:utc|gmt)?[-+][\d:]+)$")
+NO_ZONE, SEVERAL = "none", "several"
+_OFFSET = re.compile(r"\d:\d\d(?::[\d.]+)?(?: ?[ap]m)? ?(z|utc|gmt|[-+][\d:]+)$")
 _SHORT_YEAR = re.compile(r"(\w+,? )?\d\d?([-./]\d\d?|[-. ]*[^\W\d]+)[-./]\d\d(?![\d:])")
+# dateutil would read GMT+2 as two hours west. JavaScript adds the zone's name in brackets.
+_NAMED_OFFSET = re.compile(r"(?i) ?(?:utc|gmt) ?([-+])(\d\d?):?(\d\d)?( \(.*\))?$")
+_DAY_AND_MONTH = re.compile(r"^\d+\D\d+\D")
+_SECONDS = np.dtype("datetime64[s]")
+_PAST = 80  # Two-digit years reach so far back from today, as in Java and ICU.
 _REMEDY = "Write dates as 2025-01-31, or leave the column out with `ignore` (--ignore)."
 
 
 def is_zone(zone: str | None) -> bool:
-    return zone not in (None, _NO_ZONE, _SEVERAL)
+    return zone not in (None, NO_ZONE, SEVERAL)
 
 
 def in_utc(clock: pd.Series, zone: str | None) -> pd.Series:
@@ -28,30 +33,39 @@ def in_utc(clock: pd.Series, zone: str | None) -> pd.Series:
     return local.dt.tz_convert(None)
 
 
-def read_dates(
-    table: Table, name: str, order: str, zone: str | None
-) -> tuple[pd.Series, str, str | None]:
-    """The dates in UTC, with their order and their zone. Those of training are given, if any."""
-    values = table[name]
+def read_dates(table: Table, name: str, column: Column, *, new: bool) -> tuple[pd.Series, Column]:
+    """The dates in UTC, and the column with their order, century and zone."""
+    # Earlier models, which state no century, take what does not fit their zone for UTC.
+    values, checks_zone = table[name], not new or bool(column.first_year)
     if values.dtype.kind == "M":
         own = getattr(values.dt, "tz", None)
-        dates, zoned = pd.to_datetime(values, utc=True), np.full(len(values), own is not None)
-        found = _NO_ZONE if own is None else _zone_name(own)
+        clock = values.dt.tz_localize(None)
+        dates = clock if own is None else values.dt.tz_convert(None)
+        zoned, shifted = np.full(len(values), own is not None), (clock != dates).to_numpy(bool)
+        zone = NO_ZONE if own is None else _zone_name(own)
     else:
-        dates, order, zoned, found = _parse(table, name, order)
-    dates = dates.dt.tz_localize(None).astype("datetime64[s]").reset_index(drop=True)
-    plain = ~zoned & dates.notna().to_numpy()
-    if is_zone(zone) and plain.any():
-        dates = dates.mask(plain, in_utc(dates, zone)).astype("datetime64[s]")
-    odd = {_NO_ZONE: zoned & dates.notna().to_numpy(), _SEVERAL: plain}.get(zone or "")
-    if odd is not None and odd.any():
-        had = "had none" if zone == _NO_ZONE else "had several"
-        warnings.warn(
-            f"{table.place(odd.argmax())}: {name!r} has {'a' if zone == _NO_ZONE else 'no'} time "
-            f"zone, and training {had}. Its times were read in UTC.",
-            stacklevel=2,
-        )
-    return dates, order, zone or found
+        codes, texts = spellings(values)
+        texts, column = _standardised(table, name, column, codes, texts, new=new)
+        dates = pd.to_datetime(pd.Series(texts), format="mixed", errors="coerce", utc=True)
+        wrong = dates.isna().to_numpy() & np.array([bool(text) for text in texts])
+        refuse(table, name, wrong[codes], "be a date", _REMEDY)
+        dates = dates.dt.tz_convert(None).iloc[codes]
+        zoned, shifted, zone = _offsets(texts, codes)
+    dates = dates.astype(_SECONDS).reset_index(drop=True)
+    filled = dates.notna().to_numpy()
+    if not new:
+        middle = dates.min() + (dates.max() - dates.min()) / 2
+        first_year = column.first_year or (middle.year - 50 if filled.any() else None)
+        column = dataclasses.replace(column, zone=zone, first_year=first_year)
+    if checks_zone and column.zone == NO_ZONE:
+        remedy = "Write the time that training would have had, without an offset."
+        refuse(table, name, filled & shifted, "have no time zone, as in training", remedy)
+    elif checks_zone and column.zone == SEVERAL:
+        remedy = "Add its offset, as in 2025-01-31 14:30+01:00."
+        refuse(table, name, filled & ~zoned, "have a time zone, as training had several", remedy)
+    elif is_zone(column.zone) and (filled & ~zoned).any():
+        dates = dates.mask(~zoned, in_utc(dates, column.zone)).astype(_SECONDS)
+    return dates, column
 
 
 def two_digit_year(table: Table, name: str, dates: pd.Series) -> str:
@@ -71,41 +85,50 @@ def _zone_name(zone: object) -> str:
     try:
         pd.Timestamp(0, tz=str(zone))
     except (KeyError, ValueError):
-        return _SEVERAL
+        return SEVERAL
     return str(zone)
 
 
-def _parse(table: Table, name: str, stored: str) -> tuple[pd.Series, str, np.ndarray, str]:
-    """The dates, their order, which of them state an offset, and the zone that those show."""
-    codes, texts = spellings(table[name])
+def _standardised(
+    table: Table, name: str, column: Column, codes: np.ndarray, texts: list[str], *, new: bool
+) -> tuple[list[str], Column]:
+    """The texts with the month before the day, four-digit years, and offsets such as +02:00."""
     texts = ["" if fold(text) in NO_VALUE else text for text in texts]
+    undated = np.array([bool(text) and not cells.DATE.fullmatch(fold(text)) for text in texts])
+    refuse(table, name, undated[codes], "be a date", _REMEDY)
+    if not column.first_year and any(map(_SHORT_YEAR.match, texts)):
+        # A model that does not say had the century around today.
+        first_year = pd.Timestamp.now().year - (50 if new else _PAST)
+        column = dataclasses.replace(column, first_year=first_year)
+
     found = [cells.DAY_OR_MONTH.match(text) for text in texts]
     first, second = (np.array([int(each[at]) if each else 0 for each in found]) for at in (1, 2))
-    order = "day first" if first.max() > 12 else "month first" if second.max() > 12 else stored
-    if not order:
-        refuse(table, name, (first != second)[codes], "show whether day or month is first", _REMEDY)
-    if stored and order != stored:
-        warnings.warn(
-            f"The dates in {name!r} were read {order}, as some can only be. In training they were "
-            f"{stored}.",
-            stacklevel=3,
-        )
-    month, day = (2, 1) if order == "day first" else (1, 2)
-    # pandas would swap an impossible month with the day, one cell at a time.
-    possible = (second if order == "day first" else first) <= 12
-    american = [
-        f"{each[month]}/{each[day]}/{each[3]}{text[each.end() :]}" if each else text
-        for text, each in zip(texts, found, strict=True)
-    ]
-    dated = possible & np.array([cells.DATE.fullmatch(fold(text)) is not None for text in texts])
-    dates = pd.to_datetime(
-        pd.Series(american).where(dated), format="mixed", errors="coerce", utc=True
-    )
-    wrong = dates.isna().to_numpy() & np.array([bool(text) for text in texts])
-    refuse(table, name, wrong[codes], f"be a date, {order}" if order else "be a date", _REMEDY)
+    order = column.format
+    if not new:
+        order = "day first" if first.max() > 12 else "month first" if second.max() > 12 else ""
+    day_first = np.full(len(texts), order == "day first") if order else first > 12
+    days, months = np.where(day_first, (first, second), (second, first))
+    unclear = (days != months) & (days <= 12) & (not order)
+    refuse(table, name, unclear[codes], "show whether day or month is first", _REMEDY)
+    # pandas would swap an impossible month with the day.
+    like = "training's dates" if new else "the others"
+    refuse(table, name, (months > 12)[codes], f"be a date, {order} like {like}", _REMEDY)
 
-    offsets = [_OFFSET.search(text.lower()) for text in texts]
-    samples = {each[1]: text for each, text in zip(offsets, american, strict=True) if each}
-    zones = {_zone_name(pd.Timestamp(text).tz) for text in samples.values()} or {_NO_ZONE}
-    zoned = np.array([each is not None for each in offsets])
-    return dates.iloc[codes], order, zoned[codes], zones.pop() if len(zones) == 1 else _SEVERAL
+    def standard(text: str, day: int, month: int) -> str:
+        if (short := _SHORT_YEAR.match(text)) and column.first_year:
+            year = column.first_year + (int(short[0][-2:]) - column.first_year) % 100
+            text = f"{short[0][:-2]}{year}{text[short.end() :]}"
+        text = _DAY_AND_MONTH.sub(f"{month}/{day}/", text) if day else text
+        return _NAMED_OFFSET.sub(lambda at: f" {at[1]}{at[2]:0>2}:{at[3] or '00'}", text)
+
+    return list(map(standard, texts, days, months)), dataclasses.replace(column, format=order)
+
+
+def _offsets(texts: list[str], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
+    """Which rows state an offset, which state one other than zero, and the zone that they show."""
+    stated = [found[1] if (found := _OFFSET.search(text.lower())) else "" for text in texts]
+    samples = {offset: text for offset, text in zip(stated, texts, strict=True) if offset}
+    zones = {_zone_name(pd.Timestamp(text).tz) for text in samples.values()} or {NO_ZONE}
+    zoned = np.array([bool(offset) for offset in stated])
+    shifted = np.array([re.search("[1-9]", offset) is not None for offset in stated])
+    return zoned[codes], shifted[codes], zones.pop() if len(zones) == 1 else SEVERAL

@@ -15,6 +15,7 @@ from cmikeras._data.cells import NO_VALUE, TRUTH, class_key, fold, is_footer
 from cmikeras._data.tables import INDEX, Table, assemble
 
 _BLOCK_CELLS = 200_000  # So many are Python strings at a time.
+_IMPORT_ID = re.compile(r"""\{["']ImportId["']:""")  # Qualtrics: names, questions, and then these.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Expected:
 
     kinds: dict[str, str]  # By folded name.
     categories: dict[str, list[str]]  # Likewise.
+    encoding: str | None = None
 
     def is_header(self, cells: list[str]) -> bool:
         return self.kinds.keys() <= set(map(fold, cells))
@@ -76,7 +78,14 @@ def by_columns(sheet: Sheet, source: str, expected: Expected | None) -> Table:
         notes.append(f"Empty rows of {source} were left out: line {_some(empty)}.")
     unit = "line" if sheet.separator else "row"
     table = Table(
-        pd.DataFrame(), source, sheet.separator, first, {}, (*sheet.notes, *notes), unit=unit
+        pd.DataFrame(),
+        source,
+        sheet.separator,
+        first,
+        {},
+        (*sheet.notes, *notes),
+        unit=unit,
+        encoding=sheet.encoding,
     )
     return assemble([cells for cells in series if cells.name], table).take(data)
 
@@ -90,6 +99,8 @@ def _between_units_and_totals(
     series: list[pd.Series], source: str, expected: Expected | None
 ) -> tuple[slice, list[str]]:
     index, notes = series[0].index, []
+    if len(index) > 2 and _IMPORT_ID.match(series[0].iloc[1]):
+        return slice(2, None), []
     tops = [cells.iloc[:4].tolist() for cells in series if cells.iloc[0]]
     units = len(index) > 3 and all(
         (top == "-" or (class_key(top) and not re.search(r"\d", top)))

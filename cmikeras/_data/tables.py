@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import functools
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,26 @@ _REMEDY = "Correct it, or name the column in `ignore` or `verbatim` (--ignore, -
 
 
 @dataclasses.dataclass(frozen=True)
+class Column:
+    """How a feature was read in training. The defaults are what earlier models did."""
+
+    name: str
+    kind: Literal["number", "boolean", "category", "date", "text", "vector"]
+    # What settles a doubtful cell: the decimal mark and the separator that it came with,
+    # "day first" or "month first", or "verbatim".
+    format: str = ""
+    unit: str = ""  # What stands beside every number, or "duration".
+    fill: float | None = None  # What a gap becomes in a matrix.
+    zone: str | None = None  # A date's time zone: its name, "none" or "several".
+    size: int = 0  # How many numbers a vector has.
+    first_year: int | None = None  # Of the hundred that a two-digit year can mean.
+    gap_code: int | None = None  # The highest of `GAP_CODES` that is a gap here.
+    centre: float = 0.0  # Taken off before rounding to float32, where that would merge values.
+    encoding: str | None = None  # Of a file that was not in Unicode.
+    optional: bool = False  # It had gaps, so JSON may leave its key out.
+
+
+@dataclasses.dataclass(frozen=True)
 class Table:
     """Columns with the place they came from. A file's cells are strings, indexed by line."""
 
@@ -31,12 +52,14 @@ class Table:
     wordy: frozenset[str] = frozenset()  # Folded names of columns that are known to hold words.
     unit: str = "row"  # What the index counts.
     target: str | None = None  # The column to predict, where the layout leaves no choice.
+    encoding: str | None = None  # Of a text file that is not in Unicode.
+    is_json: bool = False  # Then a row may leave out the key of a gap.
 
     @functools.cached_property
     def names(self) -> dict[str, str]:
         """The columns, and then the rows' names, by their folded names."""
         index = [] if self.row_names is None else [self.row_names.name]
-        return {fold(name): name for name in [*self.frame.columns, *index]}
+        return {fold(name): name for name in [*self.frame.columns.tolist(), *index]}
 
     @functools.cached_property
     def marks(self) -> set[str]:
@@ -106,10 +129,7 @@ def from_columns(columns: Mapping[str, ArrayLike] | pd.DataFrame, source: str) -
         lengths = {cells.name: len(cells) for cells in series}
         raise ValueError(f"The columns of {source} must have one length. Received: {lengths}.")
     limits.check_table(source, rows=len(series[0]) if series else 0, columns=len(series))
-    row_names = None
-    if index is not None:
-        taken = index.name is None or fold(str(index.name)) in {fold(s.name) for s in series}
-        row_names = pd.Series(index.to_flat_index(), name=INDEX if taken else str(index.name))
+    row_names = None if index is None else _row_names(index, [cells.name for cells in series])
     return assemble(series, Table(pd.DataFrame(), source, row_names=row_names))
 
 
@@ -121,10 +141,37 @@ def is_frame(data: object) -> bool:
 
 def from_frame(frame: ArrayLike, source: str) -> Table:
     if not isinstance(frame, pd.DataFrame):
-        frame = pa.table(frame).to_pandas()
+        frame = _from_arrow(pa.table(frame))
     if frame.empty:
         raise ValueError(f"{source} must hold rows. Received: an empty table {frame.shape}.")
-    return from_columns(frame, source)
+    names = [str(name) for name in frame.columns.tolist()]
+    has_arrow = any(isinstance(dtype, pd.ArrowDtype) for dtype in frame.dtypes.tolist())
+    if has_arrow or len(set(map(fold, names))) < len(names):
+        return from_columns(frame, source)
+    # Whole, since taking a wide frame apart costs far more than predicting does.
+    limits.check_table(source, rows=len(frame), columns=len(names))
+    row_names, frame = _row_names(frame.index, names), frame.copy(deep=False)
+    frame.index = pd.RangeIndex(len(frame))
+    if names != frame.columns.tolist():
+        frame.columns = names
+    return Table(frame, source, row_names=row_names)
+
+
+def _row_names(index: pd.Index, columns: list[str]) -> pd.Series:
+    taken = index.name is None or fold(str(index.name)) in map(fold, columns)
+    return pd.Series(index.to_flat_index(), name=INDEX if taken else str(index.name))
+
+
+def _from_arrow(table: pa.Table) -> pd.DataFrame:
+    """A struct gives columns such as "meta.site", and whole numbers stay whole beside gaps."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    for at, field in enumerate(table.schema):
+        if pa.types.is_nested(field.type) and "_view" in str(field.type):  # Polars' lists of words.
+            table = table.set_column(at, field.name, pa.array(table[at].to_pylist()))
+    has_gaps = any(pa.types.is_integer(each.type) and each.null_count for each in table.columns)
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    return table.to_pandas(types_mapper=nullable.get if has_gaps else None)
 
 
 def _without_arrow(cells: pd.Series) -> pd.Series:

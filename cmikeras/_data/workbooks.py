@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import io
 import itertools
 import re
 import zipfile
@@ -19,6 +20,8 @@ _BLOCK_BYTES = 2**20
 _MERGE = re.compile(rb"""mergeCell\s[^>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _SHARED = re.compile(rb"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d+)""")
 _LITERAL = re.compile(r'"[^"]*"|\\.')  # In a number format.
+_RECALCULATE = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
+_STRICT = re.compile(rb"purl\.oclc\.org/ooxml/(spreadsheetml|officeDocument)/")
 
 Range = tuple[int, int, int, int]  # Left, top, right and bottom, from 1.
 
@@ -37,13 +40,19 @@ class _Survey:
 def open_worksheet(path: Path, is_header: IsHeader | None) -> Iterator[Sheet]:
     """The visible sheet with the most values. One with the header that is sought comes first."""
     import openpyxl
+    from openpyxl.workbook.properties import CalcProperties
 
     source = str(path)
     with zipfile.ZipFile(path) as archive:
         size = sum(part.file_size for part in archive.infolist())
-    limits.check_table(source, size=size)
-    limits.check_packing(path, size)
-    with contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        limits.check_table(source, size=size)
+        limits.check_packing(path, size)
+        names = [name for name in archive.namelist() if re.search(r"workbook\d*\.xml$", name)]
+        settings = b"".join(map(archive.read, names))
+        file = _transitional(archive) if _STRICT.search(settings) else path
+    with contextlib.closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+        # openpyxl takes this setting to be on where the file lacks it.
+        book.calculation = CalcProperties(fullCalcOnLoad=bool(_RECALCULATE.search(settings)))
         surveys = {each: _survey(each, source) for each in book if each.sheet_state == "visible"}
 
         def rank(worksheet: Any) -> tuple[bool, int]:
@@ -61,6 +70,16 @@ def open_worksheet(path: Path, is_header: IsHeader | None) -> Iterator[Sheet]:
         sheet = find_table(rows, "", source, notes, is_header=is_header)
         limits.check_table(source, rows=min(survey.rows, survey.values), columns=len(sheet.names))
         yield dataclasses.replace(sheet, rows=_merged_across(sheet.rows, survey.merged))
+
+
+def _transitional(strict: zipfile.ZipFile) -> io.BytesIO:
+    """A Strict Open XML workbook with the usual namespaces, which alone openpyxl knows."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as copy:
+        for name in strict.namelist():
+            xml = _STRICT.sub(rb"schemas.openxmlformats.org/\1/2006/", strict.read(name))
+            copy.writestr(name, xml)
+    return file
 
 
 def _survey(worksheet: Any, source: str) -> _Survey:
@@ -119,25 +138,37 @@ def _merged_across(rows: Iterator[Row], merged: list[Range]) -> Iterator[Row]:
 def _cells(worksheet: Any) -> Iterator[tuple[int, dict[int, str]]]:
     """By column. openpyxl's public rows are padded up to any formatted cell, and hide formulas."""
     from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.utils.escape import unescape
     from openpyxl.worksheet import _reader
 
+    book = worksheet.parent
+    stale = book.calculation.fullCalcOnLoad
+
     @functools.cache
-    def is_percent(style: int) -> bool:
+    def number_format(style: int) -> str:
         cell = ReadOnlyCell(worksheet, 1, 1, None, style_id=style)
-        return "%" in _LITERAL.sub("", cell.number_format)
+        return _LITERAL.sub("", cell.number_format)
+
+    def shown(cell: dict[str, Any], *, is_formula: bool) -> str:
+        value, kind = cell["value"], cell["data_type"]
+        # A writer that cannot calculate stores nothing, or stores 0 and asks for a recalculation.
+        if is_formula and kind != "str" and (value is None or (value == 0 and stale)):
+            return UNCALCULATED
+        if kind == "e":
+            return "#N/A"
+        if kind != "n" or value is None:
+            return cell_text(unescape(value) if isinstance(value, str) else value)
+        form = number_format(cell["style_id"])
+        if "%" in form:
+            return f"{100 * value:.15g}%"
+        return cell_text(value).zfill(len(form) if set(form) == {"0"} else 0)
 
     class Parser(_reader.WorkSheetParser):
         def parse_cell(self, element: Any) -> tuple[int, str]:
             cell = super().parse_cell(element)
-            column, value = cell["column"], cell["value"]
-            if value is None:
-                is_formula = element.find(_reader.FORMULA_TAG) is not None
-                return column, UNCALCULATED if is_formula and cell["data_type"] != "str" else ""
-            if cell["data_type"] == "n" and is_percent(cell["style_id"]):
-                return column, f"{100 * value:.15g}%"
-            return column, cell_text(value)
+            is_formula = element.find(_reader.FORMULA_TAG) is not None
+            return cell["column"], shown(cell, is_formula=is_formula)
 
-    book = worksheet.parent
     dates = (book.epoch, book._date_formats, book._timedelta_formats)
     with worksheet._get_source() as file:
         for line, cells in Parser(file, worksheet._shared_strings, True, *dates).parse():

@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from cmikeras._core.types import Config, Tensor
-from cmikeras._data.columns import Column
+from cmikeras._data.columns import NUMERIC, Column, as_numbers
 from cmikeras._features.categories import Category
-from cmikeras._features.dates import Date
 from cmikeras._features.feature import Feature
 from cmikeras._features.graph import Graph
-from cmikeras._features.numbers import Number
+from cmikeras._features.numbers import Date, Number, Vector
 from cmikeras._features.texts import Text, TextEmbedder
-from cmikeras._features.vectors import Vector
 
 _MAX_CATEGORIES = 8192  # Of all columns together. The commonest of each are kept.
+_BLOCK_CELLS = 2**21  # So many numbers are handled at a time.
 _KINDS: dict[str, Callable[..., Feature]] = {
     "number": Number,
     "boolean": Number,
@@ -43,6 +42,12 @@ class Preprocessor:
         flag_gaps: bool = True,
     ) -> "Preprocessor":
         categorical = sum(column.kind == "category" for column in columns)
+        numeric, numbers = [column for column in columns if column.kind in NUMERIC], {}
+        step = max(1, _BLOCK_CELLS // len(frame))
+        for some in (numeric[at : at + step] for at in range(0, len(numeric), step)):
+            names = [column.name for column in some]
+            values = frame[names].to_numpy().T.take(rows, axis=1).T
+            numbers |= dict(zip(names, Number.fit(some, values, flag_gaps=flag_gaps), strict=True))
 
         def fit_one(column: Column) -> Feature:
             cells = frame[column.name].iloc[rows]
@@ -52,10 +57,9 @@ class Preprocessor:
                 return Text.fit(column, cells, embedded=text_model.width if text_model else 0)
             if column.kind == "vector":
                 return Vector.fit(column)
-            kind = Date if column.kind == "date" else Number
-            return kind.fit(column, cells, flag_gaps=flag_gaps)
+            return Date.fit([column], as_numbers(cells)[:, None], flag_gaps=flag_gaps)[0]
 
-        return cls([fit_one(column) for column in columns], text_model)
+        return cls([numbers.get(column.name) or fit_one(column) for column in columns], text_model)
 
     @classmethod
     def from_config(cls, features: list[Config], text_model: TextEmbedder | None) -> "Preprocessor":
@@ -76,11 +80,21 @@ class Preprocessor:
     def transform(self, frame: Mapping[str, pd.Series], *, progress: bool) -> np.ndarray:
         rows = len(frame[self.columns[0].name])
         x = np.zeros((rows, sum(feature.width for feature in self.features)), "float32")
+        numbers, starts = [], []
         for feature, place in self.places():
+            if feature.column.kind in NUMERIC:
+                numbers.append(feature)
+                starts.append(place.start)
+                continue
             cells, out = frame[feature.column.name], x[:, place]
             if self.text_model and feature.embedded:
                 out[:, : feature.embedded] = self.text_model.embed(list(cells), progress=progress)
             feature.transform(cells, out[:, feature.embedded :])
+        if numbers:
+            block = pd.DataFrame(frame, copy=False)[[each.column.name for each in numbers]]
+            step = max(1, _BLOCK_CELLS // len(numbers))
+            for some in (slice(at, at + step) for at in range(0, rows, step)):
+                Number.fill_in(numbers, block.iloc[some].to_numpy(), x[some], np.array(starts))
         return x
 
     def in_graph(self, graph: Graph) -> Callable[[Mapping[str, Tensor]], Tensor]:

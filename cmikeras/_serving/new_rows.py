@@ -1,9 +1,9 @@
 """New data, read by the columns, types and formats that the model stored."""
 
 import dataclasses
+import itertools
 import os
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +14,15 @@ from cmikeras._core.files import existing_path
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data import tables
 from cmikeras._data.cells import fold
-from cmikeras._data.columns import Column, read_column, read_columns, read_matrix
+from cmikeras._data.columns import NUMERIC, Column, read_columns, read_matrix
 from cmikeras._data.image_names import list_images
 from cmikeras._data.image_rows import ImageRows
 from cmikeras._data.rows import check_inputs
 from cmikeras._data.sheets import Expected
 from cmikeras._data.sources import open_inputs
-from cmikeras._data.table_files import TABLE_SUFFIXES
+from cmikeras._data.table_files import TABLE_SUFFIXES, is_parquet_folder
+from cmikeras._encoders.preparation import Preparation
+from cmikeras._features.feature import Feature
 from cmikeras._features.profiles import shortfalls
 from cmikeras._serving.model_file import Card
 
@@ -36,8 +38,10 @@ class NewRows:
         """What the trained network takes. Rows unlike those of training get a warning."""
         steps, x, oddities = card.preparation, self.raw, []
         if steps.preprocessor:
-            oddities = steps.ranges.oddities_of_table(x) if steps.ranges else []
-            for text in shortfalls(x, steps.preprocessor.features, steps.profiles):
+            features = _worth_checking(x, steps.preprocessor.features, steps)
+            cells = {feature.column.name: x[feature.column.name] for feature in features}
+            oddities = steps.ranges.oddities_of_table(cells) if steps.ranges else []
+            for text in shortfalls(cells, features, steps.profiles):
                 warnings.warn(f"{text}. The model cannot use such cells.", stacklevel=3)
             x = steps.preprocessor.transform(x, progress=True)
         else:
@@ -66,14 +70,14 @@ def read_new_rows(data: ArrayLike | FilePath, card: Card, encoding: str | None =
     given = list(data) if isinstance(data, list | tuple) else [data]
     if given and all(isinstance(each, str | os.PathLike) for each in given):
         paths = [existing_path(each, "`data`") for each in given]
-        if all(path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
+        if all(map(_holds_images, paths)):
             return _read_images(paths, card)
         if len(paths) > 1:
             raise ValueError(
                 f"`data` may list several images, but only one table. Received: {data}."
             )
         data = paths[0]
-    x, table = open_inputs(data, _expected(card), encoding)
+    x, table = open_inputs(data, _expected(card) if isinstance(data, Path) else None, encoding)
     if x is not None and preprocessor:
         table = _as_table(x, columns)
     elif x is not None or table is None:
@@ -83,20 +87,28 @@ def read_new_rows(data: ArrayLike | FilePath, card: Card, encoding: str | None =
     wordy = frozenset(fold(each.name) for each in columns if each.kind != "number")
     table = dataclasses.replace(table, wordy=wordy)
     if preprocessor:
-        raw: ArrayLike = read_columns(table, columns)
+        vocabularies = {each.column.name: each.vocabulary for each in preprocessor.features}
+        raw: ArrayLike = read_columns(table, columns, vocabularies)
     else:
-        raw = read_matrix(table, columns or card.columns or list(table.frame.columns))
-        for text in _filled(table, columns):
-            warnings.warn(text, stacklevel=3)
+        names = card.columns or table.frame.columns
+        raw = read_matrix(table, columns or [Column(name, "number") for name in names])
+        # A matrix has no flags for gaps, so it is said when most of a column has been filled in.
+        for name, count in read_columns(table, columns, {}).isna().sum().items():
+            if count > max(1, len(raw) / 2):
+                message = f"{name!r} has a gap in {count:,} rows, which get its median."
+                warnings.warn(message, stacklevel=3)
     return NewRows(raw, pd.Series(table.frame.index, name=table.unit), table, index)
 
 
-def _filled(table: tables.Table, columns: list[Column]) -> Iterator[str]:
-    """A matrix has no flags for gaps, so it is said when most of a column has been filled in."""
-    for column in columns:
-        gaps = read_column(table, column)[0].isna()
-        if gaps.sum() > max(1, len(gaps) / 2):
-            yield f"{column.name!r} has a gap in {gaps.sum():,} rows, which get its median."
+def _worth_checking(x: pd.DataFrame, features: list[Feature], steps: Preparation) -> list[Feature]:
+    """All but the numbers that have no gap and keep to training's range, which one look shows."""
+    bounds = steps.ranges.bounds if steps.ranges else {}
+    names = [each.column.name for each in features if each.column.kind in NUMERIC]
+    low, high = np.reshape([bounds.get(name, (-np.inf, np.inf)) for name in names], (-1, 2)).T
+    values = x[names].to_numpy()
+    is_usual = (values.min(axis=0) >= low) & (values.max(axis=0) <= high)
+    usual = set(itertools.compress(names, is_usual))
+    return [each for each in features if each.column.name not in usual]
 
 
 def _expected(card: Card) -> Expected | None:
@@ -108,6 +120,7 @@ def _expected(card: Card) -> Expected | None:
     return Expected(
         {fold(name): kind for name, kind in kinds.items()},
         {fold(feature.column.name): feature.vocabulary for feature in features},
+        next((column.encoding for column in card.typed_columns), None),
     )
 
 
@@ -130,6 +143,10 @@ def _as_table(x: ArrayLike, columns: list[Column]) -> tables.Table:
     return tables.from_columns(pd.DataFrame(np.asarray(x), columns=names), "`data`")
 
 
+def _holds_images(path: Path) -> bool:
+    return not is_parquet_folder(path) if path.is_dir() else path.suffix.lower() in IMAGE_SUFFIXES
+
+
 def _read_images(paths: list[Path], card: Card) -> NewRows:
     if not card.from_image_files:
         wanted = "a table" if card.columns else f"rows of shape {tuple(card.input_shape)}"
@@ -144,5 +161,5 @@ def _read_images(paths: list[Path], card: Card) -> NewRows:
     if not files:
         raise FileNotFoundError(f"There are no images in {', '.join(map(str, paths))}.")
     shape = tuple(card.input_shape)
-    x = ImageRows(files, shape, card.pixel_max, progress=True)
+    x = ImageRows(files, shape, card.pixel_max, progress=True, invert=card.format > 4)
     return NewRows(x, pd.Series(files, name="file"))

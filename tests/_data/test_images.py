@@ -1,8 +1,10 @@
+import struct
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 from cmikeras._data import images
@@ -185,3 +187,38 @@ def test_only_new_files_are_decoded_until_pixels_are_asked_for(photos, monkeypat
     assert len(opened) == 3
     assert changed.digest != first.digest
     assert shades(changed)[4:7] == [4, 99, 6]
+
+
+def pixels_of(path, white=None, **options):
+    return ImageRows([str(path)], (8, 8, 3), white, False, **options)[np.zeros(1, int)][0]
+
+
+@pytest.mark.parametrize("opacity", [[], [65535]])
+def test_colours_of_12_bits_keep_their_shades(tmp_path, opacity):
+    colour = [4000, 2048, 100, *opacity]
+    png = tf.io.encode_png(np.full((8, 8, len(colour)), colour, "uint16"))
+    (path := tmp_path / "a.png").write_bytes(png.numpy())
+    assert images.white_level([str(path)]) == 4096
+    assert pixels_of(path, 4096)[0, 0].tolist() == [250, 128, 6]
+
+
+def test_a_photo_is_turned_despite_a_mistyped_tag(tmp_path):
+    upside_down = struct.pack("<HHII", 0x112, 3, 1, 3)
+    resolution_in_words = struct.pack("<HHI4s", 0x11A, 2, 4, b"low")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + upside_down + resolution_in_words + bytes(4)
+    Image.linear_gradient("L").save(tmp_path / "a.jpg", exif=exif)
+    top, *_, bottom = pixels_of(tmp_path / "a.jpg")[:, 0, 0]
+    assert top > 200 > 50 > bottom
+
+
+def test_a_tiff_of_several_pages_is_refused(tmp_path):
+    page = Image.new("L", (8, 8))
+    page.save(tmp_path / "stack.tif", save_all=True, append_images=[page, page])
+    with pytest.raises(OSError, match=r"stack\.tif: a TIFF of 3 pages"):
+        pixels_of(tmp_path / "stack.tif")
+
+
+def test_a_tiff_with_white_as_zero_is_inverted_except_for_earlier_models(tmp_path):
+    Image.fromarray(np.full((8, 8), 2560, "uint16")).save(tmp_path / "a.tif", tiffinfo={262: 0})
+    assert pixels_of(tmp_path / "a.tif")[0, 0, 0] == 245
+    assert pixels_of(tmp_path / "a.tif", invert=False)[0, 0, 0] == 10

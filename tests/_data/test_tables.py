@@ -1,6 +1,7 @@
 """Feature tables: their formats, the kinds of their columns, and what is said about each."""
 
 import gzip
+import json
 import zipfile
 from decimal import Decimal
 
@@ -8,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from cmikeras._data import columns, limits
 from cmikeras._data.loading import load_task
+from cmikeras._data.table_files import read_table
 
 ROW = np.arange(120)
 LABELS = {"ripe": np.array(["no", "yes"])[ROW % 2], "farm": np.array(["hill", "dale"])[ROW // 60]}
@@ -41,6 +44,15 @@ def noted(task, *parts):
     return any(all(part in note for part in parts) for note in task.notes)
 
 
+def in_parts(frame, folder):
+    """As Spark writes a table that is partitioned by farm."""
+    for farm, rows in frame.groupby("farm"):
+        (part := folder / f"farm={farm}").mkdir(parents=True)
+        rows.drop(columns="farm").to_parquet(part / "part-0.snappy.parquet", index=False)
+        (part / ".part-0.snappy.parquet.crc").write_text("crc")
+    (folder / "_SUCCESS").touch()
+
+
 FORMATS = {
     "a.csv": lambda path: TYPED.to_csv(path, index=False),
     "a.csv.gz": lambda path: TYPED.to_csv(path, index=False),
@@ -50,6 +62,7 @@ FORMATS = {
     "american.csv": lambda path: TYPED.to_csv(path, date_format="%m/%d/%Y"),
     "worded.csv": lambda path: TYPED.to_csv(path, date_format="%d %b %Y"),
     "a.jsonl.gz": lambda path: TYPED.to_json(path, orient="records", lines=True, date_format="iso"),
+    "array.json": lambda path: TYPED.to_json(path, orient="records", date_format="iso"),
     "a.parquet": TYPED.to_parquet,
     "a.xlsx": lambda path: TYPED.to_excel(path, index=False, startrow=2),
 }
@@ -236,7 +249,7 @@ def test_quotes_between_tabs_are_text_unless_they_wrap_their_cells(saved):
 @pytest.mark.parametrize("form", ["{}/03/55", "{}-Mar-55"])
 def test_a_two_digit_year_is_named(saved, form):
     task = load(saved(CLEAN.assign(born=[form.format(25 - row % 9) for row in ROW])))
-    assert noted(task, "'born'", f"two-digit year in '{form.format(25)}', read as 2055")
+    assert noted(task, "'born'", f"two-digit year in '{form.format(25)}', read as 1955")
     assert not noted(load(saved(TYPED)), "two-digit")
 
 
@@ -250,3 +263,67 @@ def test_numbers_that_look_like_serial_dates_are_noted():
     serials = 45_000 + ROW % 30
     assert noted(load(CLEAN.assign(pick_date=serials)), "'pick_date' (number, perhaps", "serial")
     assert not noted(load(CLEAN.assign(wage=serials, days=ROW % 30)), "serial")
+
+
+def test_a_folder_of_parquet_parts_is_one_table(tmp_path):
+    in_parts(TYPED, tmp_path)
+    assert load(tmp_path).digest == load(TYPED.sort_values("farm", kind="stable")).digest
+
+
+def test_nested_columns_and_long_ids_are_the_same_in_parquet_and_json(tmp_path):
+    rows = [{"id": 2**53 + 1, "m": {"a": {"b": 1}}}, {"id": None, "m": {"a": {"b": 2}}}]
+    parquet.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    for path in tmp_path.iterdir():
+        assert read_table(path).frame.to_dict("list") == {"id": [2**53 + 1, None], "m.a.b": [1, 2]}
+
+
+def test_lists_of_words_are_the_same_in_arrow_and_json(saved):
+    tags = [["a", "b"][: row % 3] for row in ROW]
+    table = pa.table(CLEAN).append_column("tags", pa.array(tags, pa.large_list(pa.string_view())))
+    path = saved(CLEAN.assign(tags=tags).to_json(orient="records"), "a.json")
+    assert load(table).digest == load(path).digest == load(CLEAN.assign(tags=tags)).digest
+
+
+def test_half_an_emoji_is_replaced(saved):
+    rows = [each | {"note": "cut \ud83d"} for each in CLEAN.to_dict("records")]
+    task = load(saved("\n".join(map(json.dumps, rows)), "a.jsonl"), text="note")
+    assert task.inputs.x.note[0] == "cut \ufffd"
+
+
+def test_a_surveys_questions_and_import_ids_are_no_rows(saved):
+    header, rows = CLEAN.to_csv(index=False).split("\n", 1)
+    ids = ",".join(f'"{{""ImportId"":""QID{at}""}}"' for at in range(3))
+    path = saved("\n".join([header, 'How heavy?,"Ripe, or not?",farm', ids, rows]))
+    assert load(path).digest == load(CLEAN).digest
+
+
+@pytest.mark.parametrize("gap", [".", "#NULL!", "#SPILL!", "#CALC!", "-9999"])
+def test_a_mark_among_ordinary_values_is_a_gap(saved, gap):
+    assert load(saved(TYPED.to_csv(index=False, na_rep=gap))).digest == load(TYPED).digest
+
+
+def test_minus_9999_among_other_debts_is_a_number():
+    debts = np.where(ROW == 0, -9999, -20_000 * np.sin(ROW) ** 2)
+    assert load(CLEAN.assign(debt=debts)).inputs.x.debt[0] == -9999
+
+
+@pytest.mark.parametrize(
+    ("words", "kept"),
+    [
+        (["EU", "NA", "APAC"], ["apac", "eu", "na"]),
+        (["+", "-", "o"], ["+", "-", "o"]),
+        (["Europe", "NA", ""], ["europe", "na"]),
+        (["wood", "NA", "-"], ["wood"]),
+        (["01234", "20095", "80331"], ["1234", "20095", "80331"]),
+    ],
+)
+def test_codes_are_categories(saved, words, kept):
+    task = load(saved(CLEAN.assign(code=np.array(words)[ROW % 3])))
+    assert task.inputs.x.code.cat.categories.tolist() == kept
+
+
+def test_a_capped_age_is_its_cap(saved):
+    ages = np.minimum(50 + ROW % 45, 89)
+    task = load(saved(CLEAN.assign(age=[f"{age}+" if age == 89 else age for age in ages])))
+    assert task.inputs.x.age.tolist() == ages.tolist()

@@ -1,3 +1,6 @@
+import re
+import zipfile
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -48,7 +51,7 @@ def test_a_percent_cell_is_read_in_the_unit_that_training_had(sheet, save):
     np.testing.assert_allclose(
         read_column(read_table(save()), Column("share", "number"))[0], fractions
     )
-    with pytest.warns(UserWarning, match="If these are fractions"):
+    with pytest.raises(ValueError, match="could be a fraction"):
         read_column(from_columns({"share": fractions}, "`data`"), task.inputs.features[1])
 
 
@@ -82,3 +85,35 @@ def test_a_formatted_blank_in_the_last_column_widens_no_row(sheet, save, monkeyp
     )
     pd.testing.assert_frame_equal(read_table(save()).frame, plain)
     assert {len(cells) for _, cells in seen} == {3}
+
+
+def rewritten(path, changes):
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in parts.items():
+            for old, new in changes.items():
+                text = re.sub(old, new, text)
+            archive.writestr(name, text)
+    return path
+
+
+def test_a_formulas_zero_counts_only_if_it_was_calculated(sheet, save):
+    sheet["B9"] = "=1-1"
+    zero = {"</f><v ?(/|></v)>": "</f><v>0</v>"}
+    with pytest.raises(ValueError, match="never calculated"):
+        read_table(rewritten(save(), zero))["share"]
+    assert read_table(rewritten(save(), zero | {' fullCalcOnLoad="1"': ""}))["share"][9] == "0"
+
+
+def test_cells_are_read_as_they_are_shown(sheet, save):
+    sheet["A2"], sheet["B2"], sheet["C2"] = "up_x000D_\nhill", 1234, "#NULL!"
+    sheet["B2"].number_format = "00000"
+    assert read_table(save()).frame.loc[2].tolist() == ["up\r\nhill", "01234", "#N/A"]
+
+
+def test_a_strict_workbook_is_read(save):
+    usual = read_table(save()).frame
+    spaces = r"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006/"
+    strict = rewritten(save(), {spaces: r"purl.oclc.org/ooxml/\1/"})
+    pd.testing.assert_frame_equal(read_table(strict).frame, usual)

@@ -92,12 +92,27 @@ def test_the_header_is_found_by_the_stored_names(read):
 def test_a_number_keeps_the_format_of_training(read):
     table, told = read(f"{HEADER};unused", "1;8.250;01/02/2024;2.1")
     assert (table.y.tolist(), told) == ([1], "")
-    table, told = read("rooms,amount,day", "1,8.250,2024-02-01", "1,8000.5,2024-02-01")
-    assert table.y.tolist() == [0, 1] and "line 2: '8.250' in 'amount' was read as 8.25" in told
+    for others in ([], ["1,8000.5,2024-02-01"]):
+        table, told = read("rooms,amount,day", "1,8.250,2024-02-01", *others)
+        assert (table.y[0], told) == (0, "")
 
 
-def test_dates_in_another_order_are_named(read):
-    assert "'day' were read month first" in read(HEADER, "1;2;02/25/2024")[1]
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [HEADER, "1;8.250;", "1;2.5;"],
+        ["rooms,amount,day", "1,8.250,", '1,"2,5",'],
+        ["rooms\tamount\tday", "1\t8.250\t2024-02-01"],
+    ],
+)
+def test_no_other_row_changes_what_a_number_means(read, lines):
+    with pytest.raises(ValueError, match=r"line 2.*'amount' must be an unambiguous.*'8\.250'"):
+        read(*lines)
+
+
+def test_a_date_in_the_other_order_is_refused(read):
+    with pytest.raises(ValueError, match=r"line 3.*'day' must be a date, day first like training"):
+        read(HEADER, "1;2;02/03/2024", "1;2;02/25/2024")
 
 
 @pytest.mark.parametrize(
@@ -112,8 +127,8 @@ def test_a_column_with_far_more_gaps_or_unknown_words_is_named(model, change, sa
         model.predict(pd.concat([usual, usual[:2].assign(**change)]))
 
 
-def test_a_time_zone_where_training_had_none_is_named(model):
-    with pytest.warns(UserWarning, match="'day' has a time zone, and training had none"):
+def test_a_time_zone_where_training_had_none_is_refused(model):
+    with pytest.raises(ValueError, match="'day' must have no time zone"):
         model.predict(pd.DataFrame({"rooms": ["1"], "amount": 5, "day": "2024-03-01 10:00+09:00"}))
 
 
