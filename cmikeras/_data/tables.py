@@ -17,6 +17,7 @@ from cmikeras._data.cells import cell_text, decimal_marks, fold
 
 INDEX = "(index)"
 _REMEDY = "Correct it, or name the column in `ignore` or `verbatim` (--ignore, --verbatim)."
+_folded = functools.lru_cache(limits.MAX_COLUMNS)(fold)  # The same names come with every request.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Table:
     def names(self) -> dict[str, str]:
         """The columns, and then the rows' names, by their folded names."""
         index = [] if self.row_names is None else [self.row_names.name]
-        return {fold(name): name for name in [*self.frame.columns.tolist(), *index]}
+        return {_folded(name): name for name in [*self.frame.columns.tolist(), *index]}
 
     @functools.cached_property
     def marks(self) -> set[str]:
@@ -84,7 +85,10 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """The column with the first of these names that is present, in any letter case."""
-        return next((self.names[fold(name)] for name in names if fold(name) in self.names), None)
+        for name in map(_folded, names):
+            if name in self.names:
+                return self.names[name]
+        return None
 
     def require(self, name: str, argument: str) -> str:
         column = self.find(name)
@@ -146,7 +150,7 @@ def from_frame(frame: ArrayLike, source: str) -> Table:
         raise ValueError(f"{source} must hold rows. Received: an empty table {frame.shape}.")
     names = [str(name) for name in frame.columns.tolist()]
     has_arrow = any(isinstance(dtype, pd.ArrowDtype) for dtype in frame.dtypes.tolist())
-    if has_arrow or len(set(map(fold, names))) < len(names):
+    if has_arrow or len(set(map(_folded, names))) < len(names):
         return from_columns(frame, source)
     # Whole, since taking a wide frame apart costs far more than predicting does.
     limits.check_table(source, rows=len(frame), columns=len(names))

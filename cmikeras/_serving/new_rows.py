@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import threading
 import warnings
 from pathlib import Path
 
@@ -26,6 +27,10 @@ from cmikeras._features.feature import Feature
 from cmikeras._features.profiles import shortfalls
 from cmikeras._serving.model_file import Card
 
+# pandas swaps the process's warning filters for a moment in many calls. Two threads that did so at
+# once would leave each other's filters behind.
+_ONE_TABLE = threading.RLock()
+
 
 @dataclasses.dataclass(frozen=True)
 class NewRows:
@@ -38,12 +43,13 @@ class NewRows:
         """What the trained network takes. Rows unlike those of training get a warning."""
         steps, x, oddities = card.preparation, self.raw, []
         if steps.preprocessor:
-            features = _worth_checking(x, steps.preprocessor.features, steps)
-            cells = {feature.column.name: x[feature.column.name] for feature in features}
-            oddities = steps.ranges.oddities_of_table(cells) if steps.ranges else []
-            for text in shortfalls(cells, features, steps.profiles):
-                warnings.warn(f"{text}. The model cannot use such cells.", stacklevel=3)
-            x = steps.preprocessor.transform(x, progress=True)
+            with _ONE_TABLE:
+                features = _worth_checking(x, steps.preprocessor.features, steps)
+                cells = {feature.column.name: x[feature.column.name] for feature in features}
+                oddities = steps.ranges.oddities_of_table(cells) if steps.ranges else []
+                for text in shortfalls(cells, features, steps.profiles):
+                    warnings.warn(f"{text}. The model cannot use such cells.", stacklevel=3)
+                x = steps.preprocessor.transform(x, progress=True)
         else:
             check_inputs(x, "`data`")
         if list(x.shape[1:]) != card.input_shape:
@@ -63,10 +69,11 @@ class NewRows:
 
 
 def read_new_rows(data: ArrayLike | FilePath, card: Card, encoding: str | None = None) -> NewRows:
-    preprocessor, columns = card.preparation.preprocessor, card.typed_columns
+    columns = card.typed_columns
     index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
     if [column.kind for column in columns] == ["text"] and _are_texts(data):
-        data = pd.DataFrame({columns[0].name: data})
+        with _ONE_TABLE:
+            data = pd.DataFrame({columns[0].name: data})
     given = list(data) if isinstance(data, list | tuple) else [data]
     if given and all(isinstance(each, str | os.PathLike) for each in given):
         paths = [existing_path(each, "`data`") for each in given]
@@ -77,13 +84,21 @@ def read_new_rows(data: ArrayLike | FilePath, card: Card, encoding: str | None =
                 f"`data` may list several images, but only one table. Received: {data}."
             )
         data = paths[0]
+    with _ONE_TABLE:
+        return _read_rows(data, card, encoding, index)
+
+
+def _read_rows(
+    data: ArrayLike | Path, card: Card, encoding: str | None, index: pd.Index | None
+) -> NewRows:
+    preprocessor, columns = card.preparation.preprocessor, card.typed_columns
     x, table = open_inputs(data, _expected(card) if isinstance(data, Path) else None, encoding)
     if x is not None and preprocessor:
         table = _as_table(x, columns)
     elif x is not None or table is None:
         return NewRows(x, pd.Series(range(x.shape[0] if x.shape else 0), name="row"), table, index)
     for note in table.notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
     wordy = frozenset(fold(each.name) for each in columns if each.kind != "number")
     table = dataclasses.replace(table, wordy=wordy)
     if preprocessor:
@@ -96,7 +111,7 @@ def read_new_rows(data: ArrayLike | FilePath, card: Card, encoding: str | None =
         for name, count in read_columns(table, columns, {}).isna().sum().items():
             if count > max(1, len(raw) / 2):
                 message = f"{name!r} has a gap in {count:,} rows, which get its median."
-                warnings.warn(message, stacklevel=3)
+                warnings.warn(message, stacklevel=4)
     return NewRows(raw, pd.Series(table.frame.index, name=table.unit), table, index)
 
 

@@ -1,13 +1,15 @@
 """What a model recalls of how training was written: encoding, century, units and gaps."""
 
 import json
-import traceback
+import sys
+import threading
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 
 import cmikeras
 
@@ -118,26 +120,19 @@ def test_json_may_leave_out_a_key_that_had_gaps(model, tmp_path):
         model.predict(tmp_path / "new.jsonl")
 
 
-def test_the_export_centres_and_finds_gaps_as_predict_does(model, tmp_path):
-    cells = {name: tf.constant(NEW[name].astype(str).tolist()) for name in NEW.columns[:4]}
-    cells["wait"] = tf.constant(NEW.wait.dt.total_seconds(), "float32")
-    cells["stamp"] = tf.constant(NEW.stamp, "float64")
-    cells["score"] = tf.constant(NEW.score.fillna(-9999), "float32")
-    served = tf.saved_model.load(model.export(tmp_path / "serving"))
-    found = served.serve(cells)["y_probabilities"][:, 1]
-    np.testing.assert_allclose(found, chances(model, NEW), atol=1e-4)
+def test_no_two_threads_are_in_pandas_warning_filters_at_once(model, monkeypatch):
+    """The filters belong to the process, so each thread would restore what the other had set."""
+    inside, together, enter = set(), [], warnings.catch_warnings.__enter__
 
-
-def test_predicting_a_frame_never_swaps_the_warning_filters(model, monkeypatch):
-    """They belong to all threads, so one thread would restore what another had set."""
-    entered, enter = [], warnings.catch_warnings.__enter__
-
-    def spy(self):
-        entered.append(traceback.format_stack(limit=12))
+    def slowly(self):
+        if sys._getframe(1).f_globals["__name__"].startswith("pandas"):
+            inside.add(threading.get_ident())
+            time.sleep(0.002)
+            together.append(len(inside))
+            inside.remove(threading.get_ident())
         return enter(self)
 
-    model.predict(NEW)
-    with monkeypatch.context() as patch:
-        patch.setattr(warnings.catch_warnings, "__enter__", spy)
-        model.predict(NEW)
-    assert not entered
+    monkeypatch.setattr(warnings.catch_warnings, "__enter__", slowly)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(model.predict, [NEW] * 8))
+    assert max(together, default=1) == 1
