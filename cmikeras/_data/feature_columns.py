@@ -1,25 +1,28 @@
 """Which columns of a table are features, and which of those look too good."""
 
-import dataclasses
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
 
 from cmikeras._core.attributes import Labels
-from cmikeras._data.cells import SYMBOLS, fold
+from cmikeras._core.levels import are_linked
+from cmikeras._data.cells import cell_text, fold
 from cmikeras._data.columns import Column, compact, describe, read_column
 from cmikeras._data.dates import two_digit_year
-from cmikeras._data.limits import MAX_CATEGORIES
+from cmikeras._data.limits import MAX_CATEGORIES, MIN_CLASS_ROWS
 from cmikeras._data.tables import Table
 
-ROW_NAMES = ("id", "index", "row", "unnamed: 0")
+ROW_NAMES = ("index", "row", "unnamed: 0")
 ID_NAME = re.compile(r"(?i:(^|.*[\W_])(id|uuid))|.*[a-z](Id|ID)")
 _DATE_NAME = re.compile("date|day|time|birth|born", re.IGNORECASE)
 _SERIALS = (7_000, 55_000)  # About 1920 to 2050.
 _TELLING_ROWS = 20  # Fewer can count up, or all differ, by chance.
 _FIRST_LOOK = 2000
+_SHARED = 0.1  # Of the rows. If more hold common values, a column is no id.
+_PROSE_WORDS = 4
+_LONG_NUMBER = 100_000  # Numbers of one length from here on, all different, look like ids.
 
 
 def choose_features(
@@ -27,8 +30,7 @@ def choose_features(
     text: Collection[str],
     verbatim: Collection[str],
     uses: dict[str, str],
-    *,
-    numbers_only: bool,
+    targets: Labels,
 ) -> Iterator[tuple[Column, pd.Series]]:
     """The columns that have no use yet and can be features. `uses` is told the fate of each."""
     for name in [name for name in table.frame.columns if name not in uses]:
@@ -36,26 +38,19 @@ def choose_features(
             column = Column(name, "text")
         elif name in verbatim:
             column = Column(name, "category", "verbatim")
-        elif fold(name) in ROW_NAMES:
-            uses[name] = "left out: named as row numbers"
+        elif fold(name) in ("id", "unnamed: 0"):
+            uses[name] = "left out: ids"
             continue
         else:
             column = describe(table, name)
-        if numbers_only:
-            column = _as_number(table, column)
-        if numbers_only and column.kind not in ("number", "boolean"):
-            uses[name] = (
-                "left out: no numbers; with `target=` (--target), words and dates are features too"
-            )
-            continue
         values, column = read_column(table, column)
-        reason = _unfit(table, column, values)
+        reason = _unfit(table, column, values, targets)
+        if reason == "ids" and _is_prose(table, column):
+            (values, column), reason = read_column(table, Column(name, "text")), None
         if reason:
             uses[name] = f"left out: {reason}"
             continue
-        details = _details(table, column, values)
-        if values.hasnans:
-            details.append("gaps filled with the median" if numbers_only else "with gaps")
+        details = [*_details(table, column, values), "with gaps" * values.hasnans]
         uses[name] = f"feature: {', '.join(filter(None, details))}"
         yield column, compact(values)
 
@@ -72,19 +67,13 @@ def _details(table: Table, column: Column, values: pd.Series) -> list[str]:
     return [column.kind, column.unit]
 
 
-def _as_number(table: Table, column: Column) -> Column:
-    """A matrix holds what is a number in Python: no durations, no words beside digits, no "yes"."""
-    values = table[column.name]
-    held = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values
-    if table.separator is None and pd.api.types.infer_dtype(held) == "boolean":
-        return Column(column.name, "boolean")
-    if held.dtype.kind in "iuf":
-        return Column(column.name, "number")
-    plain = column.kind == "number" and column.unit in SYMBOLS and held.dtype.kind != "m"
-    return column if plain else Column(column.name, "category")
+def _is_prose(table: Table, column: Column) -> bool:
+    cells = filter(None, map(cell_text, table[column.name].dropna().head(_FIRST_LOOK)))
+    words = [len(cell.split()) for cell in cells]
+    return column.kind == "category" and bool(words) and bool(np.median(words) >= _PROSE_WORDS)
 
 
-def _unfit(table: Table, column: Column, values: pd.Series) -> str | None:
+def _unfit(table: Table, column: Column, values: pd.Series, targets: Labels) -> str | None:
     count = values.count()
     if not count:
         return "empty"
@@ -92,33 +81,49 @@ def _unfit(table: Table, column: Column, values: pd.Series) -> str | None:
         different = len(values.cat.categories)
         if different == 1 and count == len(values):
             return "the same in every row"
-        if different > max(_TELLING_ROWS, count / 2) and not column.format:
-            return "most rows differ; free text belongs in `text`"
+        sizes = values.value_counts()
+        are_shared = sizes[sizes >= MIN_CLASS_ROWS].sum() >= _SHARED * count
+        if different > max(_TELLING_ROWS, count / 2) and (
+            not are_shared or ID_NAME.fullmatch(column.name) or _is_prose(table, column)
+        ):
+            return "ids"
         if different > MAX_CATEGORIES:
             raise ValueError(
                 f"Column {column.name!r} of {table.source} has {different:,} categories, and the "
                 f"limit is {MAX_CATEGORIES:,}. Merge the rare ones, or name it in `text` or "
                 "`ignore` (--text, --ignore)."
             )
-    if column.kind == "number" and count == len(values) >= _TELLING_ROWS and not (values % 1).any():
-        steps = np.diff(np.sort(values))
-        counts_up = steps.mean() <= 2 or steps.min() == steps.max()
-        if steps.all() and (counts_up or ID_NAME.fullmatch(column.name)):
-            return "a counter"
+    if column.kind == "number" and count >= _TELLING_ROWS and not (values.dropna() % 1).any():
+        return "ids" if _are_ids(table, column.name, values, targets) else None
     return None
 
 
-def fill_gaps(
-    frame: pd.DataFrame, columns: Sequence[Column], train: np.ndarray
-) -> tuple[np.ndarray, list[Column]]:
-    """The matrix with the training rows' medians in its gaps, and the columns that recall them."""
-    matrix, filled = np.empty((len(frame), len(columns)), "float32"), []
-    for index, column in enumerate(columns):
-        values = frame.pop(column.name)
-        median = float(np.nan_to_num(values.iloc[train].median()))
-        matrix[:, index] = values.fillna(median)
-        filled.append(dataclasses.replace(column, fill=median))
-    return matrix, filled
+def _are_ids(table: Table, name: str, values: pd.Series, targets: Labels) -> bool:
+    """Whole numbers that differ in every row are ids, or amounts such as a rank."""
+    known = values.dropna().to_numpy()
+    if ID_NAME.fullmatch(name):
+        return values.nunique() > len(known) / 2
+    steps = np.diff(np.sort(known))
+    counts_up = len(known) == len(values) and (steps.mean() <= 2 or steps.min() == steps.max())
+    are_long = known.min() >= _LONG_NUMBER and len(f"{known.min():.0f}") == len(
+        f"{known.max():.0f}"
+    )
+    if not steps.all() or not (counts_up or are_long):
+        return False
+    tenths = np.ceil(10 * values.rank(pct=True).to_numpy())
+    told = [label for label, classes in targets.items() if are_linked(tenths, classes)]
+    if not (told and counts_up):
+        return not told
+    # Ids tell a target too, if they were given out in a table that was sorted.
+    is_in_order = values.is_monotonic_increasing
+    numbers_rows = fold(name) in ROW_NAMES or _decides(known, targets[told[0]], "number")
+    if is_in_order != numbers_rows:
+        raise ValueError(
+            f"Column {name!r} of {table.source} counts up and goes with {told[0]!r}, so it could "
+            "be an amount, such as a rank, or the ids of sorted rows. Name ids in `ignore` "
+            "(--ignore). Give an amount as a fraction, such as of its maximum."
+        )
+    return is_in_order
 
 
 def suspicions(column: Column, values: pd.Series, labels: Labels) -> Iterator[str]:

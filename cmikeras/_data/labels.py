@@ -1,4 +1,4 @@
-"""Columns of words or numbers turned into classes."""
+"""Columns of words or numbers turned into classes, so that no class is lost and no gap is one."""
 
 import dataclasses
 import math
@@ -7,11 +7,14 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
-from cmikeras._core.attributes import Labels, check_labels
+from cmikeras._core import levels
+from cmikeras._core.attributes import Labels
 from cmikeras._core.delimited import is_number
+from cmikeras._core.groups import quartiles
 from cmikeras._data import limits, measures
-from cmikeras._data.cells import TRUTH, cell_text, class_key, fold, spellings
+from cmikeras._data.cells import NO_VALUE, TRUTH, cell_text, class_key, fold, spellings
 from cmikeras._data.tables import Table
 
 _VERBATIM = "name the column in `verbatim` (--verbatim)."
@@ -22,51 +25,75 @@ ClassValue = str | int | float | bool
 
 @dataclasses.dataclass(frozen=True)
 class Encoded:
-    """`labels` index into `classes` and `values`, with -1 for missing."""
+    """`labels` index into `classes`, with -1 for missing."""
 
     labels: Labels
     classes: dict[str, list[str]]
-    values: dict[str, list[ClassValue]]  # Of the targets that are classes.
     numbers: dict[str, np.ndarray]  # Of the labels that were cut into ranges. NaN is missing.
     notes: list[str]
 
 
 def encode_labels(
-    columns: Mapping[str, Table],
-    nuisances: Collection[str],
+    targets: Mapping[str, Table],
+    nuisances: Mapping[str, Table],
+    *,
     verbatim: Collection[str],
-    numeric: bool,
+    arrays: Collection[str],
+    numeric: bool | None,
+    witnesses: measures.Witnesses,
 ) -> Encoded:
-    """Encode the named column of each table, or say why they cannot be compared on."""
-    encoded = Encoded({}, {}, {}, {}, [])
+    """Encode the named column of each table. `arrays` names those where -1 means unlabelled."""
+    columns, encoded = {**targets, **nuisances}, Encoded({}, {}, {}, [])
+    numbers, gaps = {}, {}
     for name, table in columns.items():
-        numbers = None
-        if name not in nuisances:
-            numbers = measures.read_target(table, name) if numeric else None
-        elif name not in verbatim:
-            numbers = measures.read_nuisance(table, name, encoded.notes)
-        if numbers is None:
-            codes, classes = _encode(table, name, name in verbatim, encoded.notes)
-            _check_classes(codes, classes, table, name)
+        if numeric and name in targets:
+            numbers[name] = measures.read_numbers(table, name)
+        elif name in verbatim or table.target:  # The names of folders are classes.
+            gaps[name] = _blanks(table, name)
+        elif (found := measures.numbers_in(table, name)) is not None:
+            numbers[name] = found
+        if name not in gaps:
+            gaps[name] = _gaps(table, name, numbers.get(name), name in targets)
+    numeric = measures.are_numeric(
+        {name: numbers.get(name) for name in targets}, numeric, witnesses
+    )
+    coded = {name: each for name, each in numbers.items() if not (numeric and name in targets)}
+    for name in _marked_by_minus_one(columns, targets, coded, gaps, arrays):
+        gaps[name] = gaps[name] | (numbers[name] == -1)
+        numbers[name] = np.where(gaps[name], np.nan, numbers[name])
+
+    for name, table in columns.items():
+        if name in targets:
+            is_amount = numeric
         else:
-            codes, classes = measures.in_ranges(numbers, table[name])
-            encoded.numbers[name] = numbers
+            outcomes = (encoded.labels[each] for each in targets)
+            is_amount = name in numbers and levels.are_amounts(numbers[name], *outcomes)
+        if is_amount:
+            _check_varies(numbers[name], name)
+            encoded.numbers[name] = numbers[name]
+            codes, classes = measures.in_ranges(numbers[name], table[name])
+        else:
+            codes, classes = _encode(table, name, gaps[name], name in verbatim, encoded.notes)
         encoded.labels[name], encoded.classes[name] = codes, classes
-        if name in nuisances and numbers is not None:
-            why = " for the report" if numeric else ""
-            encoded.notes.append(
-                f"The nuisance {name!r} was cut into ranges{why}: {'; '.join(classes)}."
-            )
-        if name not in nuisances and numbers is None:
-            encoded.values[name] = _own_values(table, name, classes)
-    sizes = {name: len(classes) for name, classes in encoded.classes.items()}
+        encoded.notes.extend(_reading(name, classes, name in targets, is_amount, numeric))
+    return encoded
+
+
+def check_sizes(encoded: Encoded, columns: Mapping[str, Table]) -> None:
+    """Refuse labels that cannot be compared on."""
+    for name, table in columns.items():
+        if name not in encoded.numbers:
+            _check_classes(encoded.labels[name], encoded.classes[name], table, name)
+    check_group_count({name: len(classes) for name, classes in encoded.classes.items()})
+
+
+def check_group_count(sizes: Mapping[str, int]) -> None:
     groups = math.prod(sizes.values())
     if groups > limits.MAX_GROUPS:
         raise ValueError(
             f"The class counts {sizes} make {groups:,} groups, and the limit is "
-            f"{limits.MAX_GROUPS}. Merge classes or use fewer attributes."
+            f"{limits.MAX_GROUPS:,}. Merge classes or name fewer labels."
         )
-    return encoded
 
 
 def known_classes(table: Table, name: str, classes: Sequence[ClassValue]) -> np.ndarray:
@@ -77,11 +104,14 @@ def known_classes(table: Table, name: str, classes: Sequence[ClassValue]) -> np.
 
     names = [cell_text(each) for each in classes]
     loose = {key(text): place for place, text in enumerate(names) if key(text)}
-    loose = {"": -1, "-1": -1} | loose
+    loose = dict.fromkeys([*NO_VALUE, "-1"], -1) | loose
     codes, texts = spellings(table[table.require(name, "The model")])
     places = [names.index(t) if t in names else loose.get(key(t), len(names)) for t in texts]
     found = np.array(places)[codes]
     unknown = found == len(names)
+    if unknown.any() and (numbers := measures.numbers_in(table, name)) is not None:
+        found[unknown & np.isnan(numbers)] = -1
+        unknown = found == len(names)
     if unknown.any():
         warnings.warn(
             f"{table.place(unknown.argmax())}: {texts[codes[unknown.argmax()]]!r} is no class of "
@@ -91,22 +121,117 @@ def known_classes(table: Table, name: str, classes: Sequence[ClassValue]) -> np.
     return found
 
 
+def _blanks(table: Table, name: str) -> np.ndarray:
+    cells, texts = spellings(table[name])
+    return np.array([not text for text in texts])[cells]
+
+
+def _gaps(table: Table, name: str, numbers: np.ndarray | None, is_target: bool) -> np.ndarray:
+    """The rows without a value. A spelling of a gap that could well be a class is refused."""
+    if numbers is not None and pd.Series(numbers).nunique() > levels.FEW_VALUES:
+        return np.isnan(numbers)
+    cells, texts = spellings(table[name])
+    keys = pd.Series([fold(text) for text in texts])
+    counts = pd.Series(np.bincount(cells)).groupby(keys).sum()
+    words = counts[~counts.index.isin(NO_VALUE)]
+    values = {TRUTH.get(word, class_key(word)) for word in words.index}
+    are_values = len(values) > 1 and all(map(is_number, values))
+    marks = set(counts.index) & NO_VALUE
+    if not (are_values and values & {"0", "-1"}):  # Beside 1 and 2, "none" may stand for 0.
+        marks -= {"none"}
+    if "+" in values:
+        marks -= {"-", "--"}
+    for mark in sorted(marks & {"na", "-", "null"}) if values and not are_values else ():
+        is_alike = any(len(word) == len(mark) == 2 for word in words.index if word != "no")
+        is_common = is_target and levels.is_class_sized(counts[mark], words.to_numpy())
+        if is_alike or is_common:
+            if table[name].dtype != "category":
+                raise _doubt(table, name, texts[keys.tolist().index(mark)], counts[mark])
+            marks.remove(mark)
+    gaps = keys.isin(marks).to_numpy()[cells]
+    if numbers is not None:
+        gaps |= np.isnan(numbers) & keys.map(is_number).to_numpy(bool)[cells]  # Such as -9999.
+    return gaps
+
+
+def _marked_by_minus_one(
+    columns: Mapping[str, Table],
+    targets: Collection[str],
+    numbers: Mapping[str, np.ndarray],
+    gaps: Mapping[str, np.ndarray],
+    arrays: Collection[str],
+) -> list[str]:
+    """The labels in which -1 is a gap.
+
+    By custom it is one, except among a table's -1, 0 and 1. The rows must bear the custom out.
+    """
+    doubtful = [name for name, each in numbers.items() if levels.may_mark_gaps(each)]
+    if not doubtful:
+        return []
+    rough = {}
+    for name, table in columns.items():
+        codes = pd.factorize(table[name])[0]
+        if (
+            codes.max() >= levels.FEW_VALUES
+            and (found := measures.numbers_in(table, name)) is not None
+        ):
+            codes = quartiles(found)
+        unsure = numbers[name] == -1 if name in doubtful else False
+        rough[name] = np.where(gaps[name] | unsure, -1, codes)
+    marked = []
+    for name in doubtful:
+        # Few labels are scarce in several columns, or in the nuisance; hardly in the target alone.
+        is_alone = name in targets and len(doubtful) == 1
+        others = [] if is_alone else [rough[each] for each in columns if each != name]
+        is_class = name not in arrays and np.nanmax(numbers[name]) == 1
+        if is_class != levels.minus_one_is_level(numbers[name], *others):
+            raise _doubt(columns[name], name, "-1", np.sum(numbers[name] == -1))
+        if not is_class:
+            marked.append(name)
+    return marked
+
+
+def _doubt(table: Table, name: str, text: str, count: int) -> ValueError:
+    return ValueError(
+        f"Column {name!r} of {table.source} holds {text!r} in {count:,} rows, which could be a "
+        "class or a missing label. Leave missing labels blank, or NaN. If it is a class, make the "
+        f"column a pandas category, or {_VERBATIM}"
+    )
+
+
+def _check_varies(numbers: np.ndarray, name: str) -> None:
+    if pd.Series(numbers).nunique() < 2:
+        raise ValueError(
+            f"The target {name!r} must vary, or there is nothing to learn. Received: the constant "
+            f"{pd.Series(numbers).max():g}."
+        )
+
+
+def _reading(
+    name: str, classes: list[str], is_target: bool, is_amount: bool, numeric: bool
+) -> list[str]:
+    """How a label's numbers were taken."""
+    if is_amount and not is_target:
+        why = " for the report" if numeric else ""
+        return [f"The nuisance {name!r} was cut into ranges{why}: {'; '.join(classes)}."]
+    if is_target and not is_amount and len(classes) > 2 and all(map(is_number, classes)):
+        return [f"The numbers in {name!r} are classes here. `numeric=True` predicts an amount."]
+    return []
+
+
 def _encode(
-    table: Table, name: str, verbatim: bool, notes: list[str]
+    table: Table, name: str, gaps: np.ndarray, verbatim: bool, notes: list[str]
 ) -> tuple[np.ndarray, list[str]]:
     cells, texts = spellings(table[name])
     counts = dict(zip(texts, np.bincount(cells).tolist(), strict=True))
-    keys = {text: text if verbatim else class_key(text) for text in texts}
+    absent = [texts[at] for at in np.unique(cells[gaps])]
+    keys = {text: text if verbatim else class_key(text) or fold(text) for text in texts}
+    keys |= dict.fromkeys(absent, "")
     if not verbatim:
         keys = _merge_synonyms(keys)
-        gaps = {text: counts[text] for text in texts if text and not keys[text]}
-        if gaps:
-            found = ", ".join(f"{text!r} in {count:,} rows" for text, count in gaps.items())
-            notes.append(
-                f"In {name!r}, {found} was read as a missing label. If it is a class, {_VERBATIM}"
-            )
-        if _minus_one_is_missing(set(keys.values()) - {""}, table, name, notes):
-            keys = {text: "" if key == "-1" else key for text, key in keys.items()}
+    if any(absent):
+        found = ", ".join(f"{text!r} in {counts[text]:,} rows" for text in absent if text)
+        notes.append(f"In {name!r}, {found} was read as a missing label.")
     spelled: dict[str, list[str]] = {}  # The commonest first.
     for text in sorted(filter(keys.get, texts), key=lambda text: -counts[text]):
         spelled.setdefault(keys[text], []).append(text)
@@ -132,7 +257,7 @@ def _encode(
     return np.array([position.get(keys[text], -1) for text in texts], "int32")[cells], classes
 
 
-def _own_values(table: Table, name: str, classes: list[str]) -> list[ClassValue]:
+def own_values(table: Table, name: str, classes: list[str]) -> list[ClassValue]:
     """The classes as the column holds them. A file's are typed where that loses nothing."""
     if table.separator is None:
         held = {cell_text(cell): cell for cell in table[name].drop_duplicates().array}
@@ -149,29 +274,9 @@ def _own_values(table: Table, name: str, classes: list[str]) -> list[ClassValue]
 
 
 def _merge_synonyms(keys: dict[str, str]) -> dict[str, str]:
-    """Read yes, true and 1 as one class, and "none" as missing, where no other word occurs."""
+    """Read yes, true and 1 as one class, where no other word occurs."""
     merged = {text: TRUTH.get(key, key) for text, key in keys.items()}
-    rest = set(merged.values()) - {"", "none"}
-    if rest in ({"0", "1"}, {"-1", "1"}):
-        return {text: "" if key == "none" else key for text, key in merged.items()}
-    return keys
-
-
-def _minus_one_is_missing(found: set[str], table: Table, name: str, notes: list[str]) -> bool:
-    if "-1" not in found or not all(key.isdigit() for key in found - {"-1"}):
-        return False
-    if table.separator is None:  # Arrays follow the library's rule, and get its error for -1/+1.
-        check_labels({name: [int(key) for key in found]})
-        return True
-    if found == {"-1", "1"}:
-        return False
-    if found <= {"-1", "0", "1"}:
-        raise ValueError(
-            f"Column {name!r} of {table.source} holds -1 beside 0, so -1 could be a class or a "
-            "missing label. Write NA for missing labels, or, if it is a class, " + _VERBATIM
-        )
-    notes.append(f"In {name!r}, -1 was read as a missing label.")
-    return True
+    return merged if set(merged.values()) - {""} in ({"0", "1"}, {"-1", "1"}) else keys
 
 
 def _check_single(classes: list[str], column: str) -> None:
@@ -195,12 +300,6 @@ def _check_classes(codes: np.ndarray, classes: list[str], table: Table, name: st
         _check_single(classes, column)
     if mostly_unique or len(classes) > limits.MAX_CLASSES:
         described = f"{len(classes):,} different values in {counts.sum():,} rows"
-        keys = [class_key(text) for text in classes]
-        if all(map(is_number, keys)) and "." in "".join(keys):
-            raise ValueError(
-                f"{column} looks like a measurement: it has {described}. To predict numbers, "
-                f"pass `numeric=True` (--numeric). As a `nuisance` it is cut for you. {_CHOOSE}"
-            )
         if mostly_unique:
             raise ValueError(
                 f"{column} looks like an identifier: it has {described}, so there are no classes "

@@ -1,22 +1,23 @@
 """Whatever the user brings, checked and assembled into one task."""
 
+import functools
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from cmikeras._core.attributes import Labels
 from cmikeras._core.roles import Names, check_roles
 from cmikeras._core.runs import fingerprint, run_key
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data import copies, feature_columns, images, leaks, measures, splits
 from cmikeras._data.cells import fold
+from cmikeras._data.columns import Column
 from cmikeras._data.diagnosis import diagnose, use_notes
 from cmikeras._data.image_rows import ImageRows
-from cmikeras._data.labels import encode_labels
+from cmikeras._data.labels import check_sizes, encode_labels, own_values
 from cmikeras._data.limits import MAX_ATTRIBUTES
 from cmikeras._data.rows import check_inputs
 from cmikeras._data.sources import LabelSource, Sources, open_sources
@@ -56,11 +57,8 @@ def load_task(
     sources = sources or open_sources(data, labels, split, ignore, encoding)
     if target is None and attributes is None:
         target = sources.tables[0].target
-    if text is not None and (target is None or not sources.is_table):
-        raise ValueError(
-            f"`text` (--text) needs a table as `data`, and a `target` (--target). Received: "
-            f"{sources.name} and the target {target!r}."
-        )
+    if text is not None and not sources.is_table:
+        raise ValueError(f"`text` (--text) needs a table as `data`. Received: {sources.name}.")
     subject_column = sources.find("subject", subject)
     uses = sources.uses | dict.fromkeys(subject_column, "subject")
     targets, nuisances = _label_columns(sources, uses, target, nuisance, attributes)
@@ -70,39 +68,58 @@ def load_task(
 
     as_written = sources.find("verbatim", verbatim)
     notes = list(sources.notes)
-    if target is not None or numeric is not None:
-        unsure = {
-            name: table for name, table in targets.items() if numeric or name not in as_written
-        }
-        numeric = measures.are_numeric(unsure, numeric, notes)
-    encoded = encode_labels(targets | nuisances, nuisances, as_written, bool(numeric))
+    own = sources.own if sources.is_table else None
+    prose = _text_columns(sources, own, text, uses) if own else []
+
+    @functools.cache
+    def read_array() -> Inputs:
+        if sources.paths:
+            return _image_inputs(sources, image_shape, notes, progress)
+        return Inputs(sources.array, check_inputs(sources.array, sources.name))
+
+    def witnesses() -> Iterator[np.ndarray]:
+        if own:
+            features = feature_columns.choose_features(own, prose, as_written, dict(uses), {})
+            return measures.as_few_classes(
+                cells for each, cells in features if each.kind not in ("text", "vector")
+            )
+        return measures.as_few_classes(measures.some_columns(read_array().x))
+
+    encoded = encode_labels(
+        targets,
+        nuisances,
+        verbatim=as_written,
+        arrays=[name for name in targets | nuisances if name in sources.array_labels],
+        numeric=numeric,
+        witnesses=witnesses,
+    )
+    check_sizes(encoded, targets | nuisances)
     groups, subjects = Groups(encoded.labels, encoded.classes), None
     wanted = {
-        name: Target(encoded.numbers.get(name, groups.labels[name]), encoded.values.get(name))
-        for name in targets
+        name: Target(encoded.numbers[name], None)
+        if name in encoded.numbers
+        else Target(groups.labels[name], own_values(table, name, groups.classes[name]))
+        for name, table in targets.items()
     }
     for name, holder in subject_column.items():
         subjects = splits.read_subjects(holder, name, sources.parts)
     parts, split_notes = _split(groups, wanted, sources.parts, subjects)
     notes += encoded.notes
 
-    if sources.own and sources.is_table:
-        prose = _text_columns(sources, sources.own, text, uses)
-        inputs = _table_inputs(
-            sources.own, prose, as_written, groups.labels, uses, notes, numbers_only=target is None
-        )
-    elif sources.paths:
-        inputs = _image_inputs(sources, image_shape, notes, progress)
+    if own:
+        outcomes = {name: groups.labels[name] for name in targets}
+        features = feature_columns.choose_features(own, prose, as_written, uses, outcomes)
+        inputs = _table_inputs(own, list(features), uses)
+        for column in inputs.features:
+            notes += feature_columns.suspicions(column, inputs.x[column.name], groups.labels)
     else:
-        inputs = Inputs(sources.array, check_inputs(sources.array, sources.name))
+        inputs = read_array()
     same = copies.find_copies(inputs, groups.labels)
     if same is not None:
         subjects = copies.joined(same, subjects, sources.parts)
         parts, split_notes = _split(groups, wanted, sources.parts, subjects)
         split_notes += _copy_notes(same, parts, inputs, is_drawn=sources.parts is None)
     notes += split_notes + _leak_notes(inputs, wanted, notes, is_drawn=sources.parts is None)
-    if target is None and inputs.is_typed:
-        inputs = _as_matrix(inputs, parts["train"], sources.name)
     spare = [name for holder in sources.tables for name in holder.frame.columns if name not in uses]
     uses |= dict.fromkeys(spare, "left out: neither a feature nor a named label")
     is_file = isinstance(data, str | os.PathLike)
@@ -116,6 +133,7 @@ def load_task(
         subjects,
         uses,
         numbers=encoded.numbers,
+        verbatim=frozenset(as_written),
     )
 
 
@@ -210,36 +228,19 @@ def _image_inputs(
 
 
 def _table_inputs(
-    table: Table,
-    text: Collection[str],
-    verbatim: Collection[str],
-    labels: Labels,
-    uses: dict[str, str],
-    notes: list[str],
-    *,
-    numbers_only: bool,
+    table: Table, features: list[tuple[Column, pd.Series]], uses: Mapping[str, str]
 ) -> Inputs:
-    columns, frame, taken = [], {}, list(uses)
-    for column, values in feature_columns.choose_features(
-        table, text, verbatim, uses, numbers_only=numbers_only
-    ):
-        notes.extend(feature_columns.suspicions(column, values, labels))
-        columns.append(column)
-        frame[column.name] = values
-    if not columns:
+    if not features:
         raise ValueError(
-            f"{table.source} has no column of {'numbers' if numbers_only else 'features'} besides "
-            f"{taken}. {' '.join(use_notes(uses))} If it labels images or arrays, give those "
-            "as the data, and this file as `labels` (--labels)."
+            f"{table.source} has no column of features besides {list(uses)}. "
+            f"{' '.join(use_notes(uses))} If it labels images or arrays, give those as the data, "
+            "and this file as `labels` (--labels)."
         )
+    columns = [column for column, _ in features]
+    frame = {column.name: values for column, values in features}
     hashes = [fingerprint(_row_hashes(values)) for values in frame.values()]
     digest = run_key({"cells": hashes, "columns": [[c.name, c.kind] for c in columns]})
     return Inputs(pd.DataFrame(frame, copy=False), digest, columns)
-
-
-def _as_matrix(typed: Inputs, train: np.ndarray, source: str) -> Inputs:
-    x, columns = feature_columns.fill_gaps(typed.x, typed.features, train)
-    return Inputs(x, check_inputs(x, source), columns)
 
 
 def _row_hashes(values: pd.Series) -> np.ndarray:

@@ -13,6 +13,7 @@ from cmikeras._core.files import existing_path
 from cmikeras._core.roles import Names, as_names
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data import arrays, splits, tables
+from cmikeras._data.cells import fold
 from cmikeras._data.class_folders import read_class_folders
 from cmikeras._data.image_names import find_images
 from cmikeras._data.matching import check_rows, match_rows
@@ -38,6 +39,7 @@ class Sources:
     parts: np.ndarray | None  # Each row's part of the split, if the user gave one.
     notes: list[str]
     uses: dict[str, str]  # Of the columns that serve to line rows up, or are ignored.
+    array_labels: frozenset[str]  # The labels that came in a dict or an .npz file.
 
     @property
     def is_table(self) -> bool:
@@ -63,7 +65,10 @@ def open_sources(
     split_table = _split_table(split, holders[-1], encoding)
     holders += filter(None, [split_table])
     notes = [note for holder in holders for note in holder.notes]
-    uses = dict.fromkeys(_find(holders, "ignore", ignore), "left out: named in `ignore`")
+    uses = dict.fromkeys([*_levels(data), *_levels(labels)], "left out: a level of the index")
+    uses |= dict.fromkeys(_ignored(holders, ignore), "left out: named in `ignore`")
+    as_arrays = isinstance(labels, Mapping) or (labels is None and inputs is not None and own)
+    array_labels = frozenset(table.frame.columns if as_arrays else ())
 
     main = int(own is not None and table is not own)
     rows, paths = np.arange(len(holders[main].frame)), list[str]()
@@ -75,7 +80,31 @@ def open_sources(
     elif inputs is not None and len(kept) < len(rows):
         inputs = Subset(inputs, kept)
     parts = _given_split(split, holders, uses, split_table is not None)
-    return Sources(source, holders, own and holders[main], inputs, paths, parts, notes, uses)
+    own = own and holders[main]
+    return Sources(source, holders, own, inputs, paths, parts, notes, uses, array_labels)
+
+
+def _levels(frame: object) -> list[str]:
+    """The named levels of a DataFrame's MultiIndex. They can take a role, and are no features."""
+    if not isinstance(frame, pd.DataFrame) or frame.index.nlevels == 1:
+        return []
+    return [name for name in frame.index.names if isinstance(name, str) and name not in frame]
+
+
+def _from_frame(frame: ArrayLike, source: str) -> Table:
+    levels = {name: frame.index.get_level_values(name) for name in _levels(frame)}
+    return tables.from_frame(frame.assign(**levels) if levels else frame, source)
+
+
+def _ignored(holders: Sequence[Table], ignore: Names) -> list[str]:
+    """A name also stands for the columns that were nested in it, such as "m" for "m.a"."""
+    columns = [name for table in holders for name in table.frame.columns]
+    found = []
+    for name in as_names("ignore", ignore) or ():
+        is_column = any(table.find(name) for table in holders)
+        nested = [each for each in columns if fold(each).startswith(fold(name) + ".")]
+        found += nested if nested and not is_column else _find(holders, "ignore", name)
+    return found
 
 
 def _rows_with_images(
@@ -101,7 +130,7 @@ def open_inputs(
     """An array, a folder, or None for inputs that lie in a table; and the columns that came too."""
     _check_encoding(encoding)
     if tables.is_frame(data):
-        return None, tables.from_frame(data, "`data`")
+        return None, _from_frame(data, "`data`")
     if not isinstance(data, str | os.PathLike):
         lazy = isinstance(getattr(data, "dtype", None), np.dtype)
         if not (lazy or isinstance(data, list | tuple) or hasattr(data, "__array__")):
@@ -153,7 +182,7 @@ def _label_table(
     if isinstance(labels, str | os.PathLike):
         return _read_table(existing_path(labels, "`labels`"), "`labels`", "", encoding)
     if tables.is_frame(labels):
-        return tables.from_frame(labels, "`labels`")
+        return _from_frame(labels, "`labels`")
     if isinstance(labels, Mapping):
         return tables.from_columns(labels, "`labels`")
     if labels is not None:
@@ -213,6 +242,6 @@ def _find(holders: Sequence[Table], argument: str, value: Names) -> dict[str, Ta
     for name in names:
         holder = next((table for table in holders if table.find(name)), holders[0])
         found[holder.require(name, f"`{argument}` (--{argument})")] = holder
-    if len(found) < len(names) and argument != "ignore":
+    if len(found) < len(names):
         raise ValueError(f"`{argument}` must name each column once. Received: {names}.")
     return found

@@ -89,6 +89,7 @@ class Task:
     scoring_groups: Groups | None = None  # What the report scores, if that differs from `groups`.
     # The labels that are numbers. `groups` holds their ranges.
     numbers: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    verbatim: frozenset[str] = frozenset()  # The columns that are taken as written.
 
     @property
     def is_numeric(self) -> bool:

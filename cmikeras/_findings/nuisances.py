@@ -1,14 +1,16 @@
 """A finding of `scan`, named as a nuisance, made into groups for `compare`."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from cmikeras._core.roles import Names, as_names
 from cmikeras._data import limits
+from cmikeras._data.columns import Column, read_column
 from cmikeras._data.diagnosis import diagnose
+from cmikeras._data.labels import check_group_count
 from cmikeras._data.sources import Sources
 from cmikeras._data.task import Groups, Task
 from cmikeras._encoders.preparation import Preparation
@@ -20,13 +22,20 @@ _PREFIXES = (columns.PREFIX, terms.TERM, terms.LENGTH, pictures.PREFIX, clusters
 
 
 def split_nuisances(nuisance: Names, sources: Sources) -> tuple[Names, list[str]]:
-    """The nuisances that are columns, and those that are findings. A column's name wins."""
+    """The nuisances that are columns, and those that are findings. A column's name wins.
+
+    A column that a finding groups gets its use in `sources`, so that it is no feature.
+    """
     names = as_names("nuisance", nuisance) or []
     findings = [
         name
         for name in names
         if name.startswith(_PREFIXES) and not any(table.find(name) for table in sources.tables)
     ]
+    grouped = [
+        name.removeprefix(columns.PREFIX) for name in findings if name.startswith(columns.PREFIX)
+    ]
+    sources.uses.update(dict.fromkeys(sources.find("nuisance", grouped), "nuisance"))
     return [name for name in names if name not in findings] if findings else nuisance, findings
 
 
@@ -60,11 +69,7 @@ def with_nuisances(task: Task, found: Sequence[Candidate]) -> Task:
         task.groups.labels | {each.name: each.codes for each in found},
         task.groups.classes | {each.name: each.levels for each in found},
     )
-    if math.prod(groups.sizes.values()) > limits.MAX_GROUPS:
-        raise ValueError(
-            f"The target and the nuisances may form up to {limits.MAX_GROUPS} groups. Received: "
-            f"the class counts {groups.sizes}. Name fewer nuisances."
-        )
+    check_group_count(groups.sizes)
     numbers = {each.name: each.numbers for each in found if each.numbers is not None}
     notes = without_group_notes(task) + diagnose(groups, task.targets, task.split, task.subjects)
     return dataclasses.replace(task, groups=groups, notes=notes, numbers=task.numbers | numbers)
@@ -88,6 +93,9 @@ def _named(found: Candidate, name: str) -> Candidate:
 def _read(name: str, raw: Task, sources: Sources) -> Candidate:
     if name.startswith(columns.PREFIX):
         ((column, table),) = sources.find("nuisance", name.removeprefix(columns.PREFIX)).items()
+        if column in raw.verbatim:
+            written = read_column(table, Column(column, "category", "verbatim"))[0]
+            raw = raw.with_inputs(x=pd.DataFrame({column: written}))
         return columns.column_candidate(raw, table, column)
     if name.startswith(terms.TERM):
         return terms.named_term(raw, name)

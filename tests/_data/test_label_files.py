@@ -68,7 +68,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, form):
     assert data.groups.classes["crème"] == ["brûlée", "œuf à 2€"]
     assert cream.tolist() == [row % 2 for row in range(40)]
     assert ripe.tolist() == [-1 if row == 7 else row // 2 % 2 for row in range(40)]
-    assert data.inputs.x.tolist() == [[row / 4, float(f"{-row}.5")] for row in range(40)]
+    assert data.inputs.x.to_numpy().tolist() == [[row / 4, float(f"{-row}.5")] for row in range(40)]
     assert data.digest == load(tmp_path, text()).digest
 
 
@@ -104,14 +104,14 @@ def test_numbered_classes_keep_their_text_and_numeric_order(tmp_path):
 def test_minus_one_beside_class_numbers_is_missing_and_is_noted(tmp_path):
     data = load(tmp_path, respell(yes="2", no="0", blank="-1"))
     assert data.groups.labels["ripe"][7] == -1
-    assert any("-1 was read as a missing label" in note for note in data.notes)
+    assert any("'-1' in 1 rows was read as a missing label" in note for note in data.notes)
 
 
-def test_text_and_row_numbers_are_no_features_and_ignored_columns_neither(tmp_path):
+def test_constants_and_ids_are_no_features_and_ignored_columns_neither(tmp_path):
     frame = pd.DataFrame(ROWS, columns=HEADER).assign(ID=range(40), farm="Hill")
     data = load(tmp_path, frame.to_csv(index=False), ignore=["mass"])
     assert data.inputs.columns == ["size"]
-    assert any(re.search("left out: .*'ID'.*'farm'.*`target=`", note) for note in data.notes)
+    assert any(re.search("left out: .*'ID'.*'farm'", note) for note in data.notes)
 
 
 def test_embeddings_may_lack_a_header(tmp_path):

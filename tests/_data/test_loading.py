@@ -16,14 +16,13 @@ def test_every_kind_of_input_gives_the_same_data(tmp_path):
     np.save(tmp_path / "x.npy", X)
     np.savez(tmp_path / "all.npz", x=X, a=np.array(["no", "yes"])[LABELS["a"]], b=LABELS["b"])
     frame[["a", "b"]].to_csv(tmp_path / "labels.csv", index=False)
-    others = [
-        load_task(frame, attributes=["a", "b"]),
-        load_task(frame[["u", "v"]], frame[["a", "b"]]),
-        load_task(tmp_path / "x.npy", tmp_path / "labels.csv"),
-        load_task(tmp_path / "all.npz"),
-    ]
-    assert {data.digest for data in others} == {load_task(X, LABELS).digest}
-    assert load_task(X + 1, LABELS).digest != others[0].digest
+    as_table = load_task(frame, attributes=["a", "b"]).digest
+    assert load_task(frame, target=["a", "b"]).digest == as_table
+    assert load_task(frame[["u", "v"]], frame[["a", "b"]]).digest == as_table
+    as_array = load_task(X, LABELS).digest
+    assert load_task(tmp_path / "x.npy", tmp_path / "labels.csv").digest == as_array
+    assert load_task(tmp_path / "all.npz").digest == as_array
+    assert load_task(X + 1, LABELS).digest != as_array
 
 
 class Marker:
@@ -48,13 +47,13 @@ def test_nothing_is_unpickled(tmp_path, name):
     ("labels", "message"),
     [
         ({"c": [f"user{row}" for row in ROW]}, "'c'.* looks like an identifier"),
-        ({"c": X[:, 0]}, "'c'.* looks like a measurement"),
+        ({"c": X[:, 0]}, "must all be classes, or all be numbers"),
         ({"c": ROW % 60}, "limit is 50 classes"),
         ({"c": ROW % 9, "d": ROW % 11}, "396 groups, and the limit is 256"),
         (dict.fromkeys("cdefg", ROW % 3), "2 to 6 attributes"),
         ({"c": ROW * 0}, "at least two classes"),
         ({"b": 1 - ROW % 2}, "'a' and 'b' are perfectly correlated"),
-        ({"b": ROW // 2 % 2 * 2 - 1}, r"only -1 and \+1"),
+        ({"b": ROW // 2 % 3 - 1}, "'b'.* could be a class or a missing label"),
         ({"b": ROW[:10]}, "one length"),
         ({"b": np.eye(2)[ROW % 2]}, "not one-hot"),
     ],
@@ -174,7 +173,7 @@ def test_a_numeric_nuisance_is_cut_into_stated_ranges(column, ranges):
 
 @pytest.mark.parametrize("split", [None, np.where(ROW < 480, "train", "test")])
 def test_a_subject_stays_in_one_part(split):
-    labels = {"a": LABELS["a"], "b": np.where(ROW % 5, ROW // 12 % 2, -1), "person": ROW // 6}
+    labels = {"a": LABELS["a"], "b": np.where(ROW % 5, ROW // 12 % 2, np.nan), "person": ROW // 6}
     task = load_task(X, labels, subject="person", split=split)
     people = [set(rows // 6) for rows in task.split.values()]
     assert sum(map(len, people)) == 100
@@ -192,7 +191,7 @@ def test_a_subject_in_two_given_parts_is_refused():
 
 
 def test_a_part_without_the_target_is_refused():
-    labels = {**LABELS, "a": np.where(ROW < 400, LABELS["a"], -1)}
+    labels = {**LABELS, "a": np.where(ROW < 400, LABELS["a"], np.nan)}
     with pytest.raises(ValueError, match="No test row has a label for"):
         load_task(X, labels, target="a", nuisance="b", split=ROW // 200)
 

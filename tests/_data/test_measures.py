@@ -8,11 +8,11 @@ RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame({"x": RANDOM.normal(size=400), "price": RANDOM.lognormal(9, 1, 400).round(2)})
 
 
-def test_many_numbers_are_numeric_with_a_note(tmp_path):
+def test_many_numbers_are_numeric(tmp_path):
     FRAME.assign(price=FRAME.price.map("${:,.2f}".format)).to_csv(tmp_path / "t.csv", index=False)
     task = load_task(tmp_path / "t.csv", target="price")
     np.testing.assert_array_equal(task.targets["price"].values, FRAME.price)
-    assert task.is_numeric and "so it is `numeric`" in " ".join(task.notes)
+    assert task.is_numeric
 
 
 def test_few_numbers_stay_classes_unless_asked():
@@ -26,8 +26,8 @@ def test_few_numbers_stay_classes_unless_asked():
     ("price", "message"),
     [
         (7.5, "must vary.*constant 7.5"),
-        (FRAME.price.mask(FRAME.index == 9, np.inf), "row 9: the target 'price' must be a finite"),
-        (FRAME.price.astype(object).mask(FRAME.index == 9, "ask"), "row 9: the target .*'ask'"),
+        (FRAME.price.mask(FRAME.index == 9, np.inf), "row 9: the label 'price' must be a finite"),
+        (FRAME.price.astype(object).mask(FRAME.index == 9, "ask"), "row 9: the label .*'ask'"),
     ],
 )
 def test_what_is_no_number_is_refused(price, message):

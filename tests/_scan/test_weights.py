@@ -85,3 +85,24 @@ def test_series_are_matched_by_their_index_and_minus_one_can_be_a_class():
 def test_bad_input_is_refused(target, nuisance, message):
     with pytest.raises(ValueError, match=message):
         balancing_weights(target, nuisance)
+
+
+def test_numbered_hospitals_are_balanced_one_by_one_and_ages_in_ranges():
+    random = np.random.default_rng(0)
+    number = random.integers(1, 41, 8000)
+    ill = random.random(8000) < np.where(number % 2, 0.85, 0.15)
+    assert totals(balancing_weights(ill, number), ill, number).to_numpy() == pytest.approx(100)
+    ill = random.random(8000) < number / 45
+    assert len(np.unique(balancing_weights(ill, number + 17))) == 2 * 4
+
+
+def test_crossed_terms_leave_usable_weights_and_lose_their_links():
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=10_000)
+    rates = np.array([[0.02, 0.2, 0.03, 0.25, 0.04], [0.2, 0.03, 0.15, 0.04, 0.2]])
+    terms = random.random((10_000, 5)) < rates[y]
+    weights = balancing_weights(y, terms)
+    assert weights.sum() ** 2 / np.sum(weights**2) > 1500
+    for term in terms.T:
+        assert abs(y[term].mean() - 0.5) > 0.3
+        assert np.average(y[term], weights=weights[term]) == pytest.approx(0.5, abs=0.1)
