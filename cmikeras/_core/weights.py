@@ -6,6 +6,7 @@ from scipy.stats.contingency import expected_freq
 
 _USABLE = 0.25  # The rows' worth, as a share of what it is when only the classes are weighted.
 _POOLED_BELOW = (0, 2, 4, 8, 16, 32)  # Rows in a level's smallest group, tried in turn.
+_RAKINGS = 10
 
 
 def group_weights(
@@ -26,7 +27,7 @@ def group_weights(
     patterns, pattern_of = np.unique(columns >= 0, axis=0, return_inverse=True)
     for number, known in enumerate(patterns):
         held = np.flatnonzero((columns[:, known] >= 0).all(axis=1))
-        found = _usable_weights(classes[held], crossed(columns[held][:, known]), keep_frequencies)
+        found = _usable_weights(classes[held], columns[held][:, known], keep_frequencies)
         own = pattern_of.ravel()[held] == number
         weights[held[own]] = found[own]
     # Empty groups and gaps must not move the classes' shares.
@@ -43,12 +44,12 @@ def crossed(columns: np.ndarray) -> np.ndarray:
     return codes
 
 
-def _usable_weights(classes: np.ndarray, levels: np.ndarray, keep_frequencies: bool) -> np.ndarray:
+def _usable_weights(classes: np.ndarray, columns: np.ndarray, keep_frequencies: bool) -> np.ndarray:
     """Levels with a rare group are pooled for as long as a few rows carry most of the weight.
 
     Each class has its own pool, of the levels that go with it, so opposite links do not cancel.
     """
-    classes = pd.factorize(classes)[0]
+    classes, levels = pd.factorize(classes)[0], crossed(columns)
     counts = _counts(classes, levels)
     sizes = counts.sum(axis=1, keepdims=True)
     smallest = np.where(counts > 0, counts, len(classes)).min(axis=0)
@@ -62,9 +63,22 @@ def _usable_weights(classes: np.ndarray, levels: np.ndarray, keep_frequencies: b
         worth = np.bincount(classes, weights) ** 2 / np.bincount(classes, weights**2)
         if np.sum(1 / worth) * _USABLE <= np.sum(1 / sizes):
             break
+    return _raked(weights, classes, columns) if least else weights
+
+
+def _raked(weights: np.ndarray, classes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """A pool hides its members' links. They go again for each column's own common levels."""
+    are_common = [_counts(classes, each).min(axis=0) >= _POOLED_BELOW[-1] for each in columns.T]
+    for _ in range(_RAKINGS):
+        for levels, is_common in zip(columns.T, are_common, strict=True):
+            totals = _counts(classes, levels, weights)
+            factors = expected_freq(totals) / np.where(is_common, totals, 1)
+            weights = weights * np.where(is_common, factors, 1)[classes, levels]
     return weights
 
 
-def _counts(classes: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _counts(
+    classes: np.ndarray, levels: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
     shape = (classes.max() + 1, levels.max() + 1)
-    return np.bincount(classes * shape[1] + levels, minlength=shape[0] * shape[1]).reshape(shape)
+    return np.bincount(classes * shape[1] + levels, weights, shape[0] * shape[1]).reshape(shape)

@@ -39,6 +39,7 @@ class Sources:
     parts: np.ndarray | None  # Each row's part of the split, if the user gave one.
     notes: list[str]
     uses: dict[str, str]  # Of the columns that serve to line rows up, or are ignored.
+    kept: np.ndarray  # Which of the user's rows have their image and their match.
     array_labels: frozenset[str]  # The labels that came in a dict or an .npz file.
 
     @property
@@ -71,7 +72,8 @@ def open_sources(
     array_labels = frozenset(table.frame.columns if as_arrays else ())
 
     main = int(own is not None and table is not own)
-    rows, paths = np.arange(len(holders[main].frame)), list[str]()
+    given = np.arange(len(holders[main].frame))
+    rows, paths = given, list[str]()
     if isinstance(inputs, Path):
         rows, paths = _rows_with_images(inputs, table, uses, notes)
     holders, kept = match_rows(holders, main, rows, uses, notes)
@@ -80,8 +82,8 @@ def open_sources(
     elif inputs is not None and len(kept) < len(rows):
         inputs = Subset(inputs, kept)
     parts = _given_split(split, holders, uses, split_table is not None)
-    own = own and holders[main]
-    return Sources(source, holders, own, inputs, paths, parts, notes, uses, array_labels)
+    own, is_kept = own and holders[main], np.isin(given, kept)
+    return Sources(source, holders, own, inputs, paths, parts, notes, uses, is_kept, array_labels)
 
 
 def _levels(frame: object) -> list[str]:

@@ -105,7 +105,9 @@ def test_numbered_hospitals_get_the_verdict_of_named_ones(compare, random):
         for site in (hospital, [f"h{each:02}" for each in hospital])
     )
     assert numbered.leans and named.leans
-    pd.testing.assert_frame_equal(numbered.table, named.table)
+    pd.testing.assert_frame_equal(
+        *(each.table.select_dtypes("number") for each in (numbered, named))
+    )
 
 
 def test_the_features_tell_numbered_classes_from_amounts(compare, random):

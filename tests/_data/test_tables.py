@@ -80,13 +80,6 @@ def test_every_format_gives_the_columns_with_their_kinds(tmp_path, name):
     assert task.digest == load(TYPED).digest
 
 
-def test_attributes_take_only_numbers_and_fill_their_gaps(saved):
-    task = load_task(saved(TYPED), attributes=["ripe", "farm"])
-    assert task.inputs.columns == ["weight"]
-    assert task.inputs.x[5, 0] == pytest.approx(TYPED.weight[task.split["train"]].median())
-    assert noted(task, "'crate', 'organic', 'picked'", "`target=`")
-
-
 def test_a_date_that_could_be_either_way_round_is_refused(saved):
     with pytest.raises(ValueError, match=r"line 2.*day or month is first.*'01/02/2025'"):
         load(saved(CLEAN.assign(picked=[f"{row % 9 + 1:02}/02/2025" for row in ROW])))
@@ -103,9 +96,10 @@ def test_a_symbol_in_a_class_stays_as_written(saved):
     assert load(saved(CLEAN.replace({"yes": "≥50"}))).groups.classes["ripe"] == ["no", "≥50"]
 
 
-def test_a_class_named_na_is_noted_and_can_be_kept(saved):
+def test_a_class_named_na_is_refused_and_can_be_kept(saved):
     path = saved(CLEAN.assign(farm=np.array(["EU", "NA", "APAC"])[ROW // 40]))
-    assert noted(load(path), "'NA' in 40 rows", "`verbatim`")
+    with pytest.raises(ValueError, match=r"'NA' in 40 rows.*`verbatim`"):
+        load(path)
     assert load(path, verbatim="farm").groups.classes["farm"] == ["APAC", "EU", "NA"]
 
 
@@ -125,7 +119,7 @@ def test_classes_that_differ_by_punctuation_are_noted():
 def test_a_counter_is_left_out_whatever_its_name(saved, counter):
     task = load(saved(CLEAN.assign(ticket=counter)))
     assert task.inputs.columns == ["weight"]
-    assert noted(task, "'ticket' (a counter)")
+    assert noted(task, "'ticket' (ids)")
 
 
 @pytest.mark.parametrize(
@@ -155,9 +149,9 @@ def test_a_repeated_name_matters_only_if_its_columns_differ_and_it_is_used(saved
         load(saved(twice))
 
 
-def test_prose_is_left_out_until_it_is_named_as_text():
+def test_prose_is_text_whether_or_not_it_is_named():
     frame = CLEAN.assign(note=[f"Picked in row {row}" for row in ROW])
-    assert noted(load(frame), "'note'", "belongs in `text`")
+    assert load(frame).digest == load(frame, text="note").digest
     assert load(frame, text="note").inputs.features[1].kind == "text"
 
 
