@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats.contingency import expected_freq
 
-_USABLE = 0.25  # The rows' worth, as a share of what it is when only the classes are weighted.
+_USABLE, _LEAST_USABLE = 0.25, 0.1  # Of the rows' worth.
 _POOLED_BELOW = (0, 2, 4, 8, 16, 32)  # Rows in a level's smallest group, tried in turn.
-_RAKINGS = 10
+_RAKINGS, _RAKED_ROWS = 10, 8
 
 
 def group_weights(
@@ -60,15 +60,22 @@ def _usable_weights(classes: np.ndarray, columns: np.ndarray, keep_frequencies: 
         even = sizes / np.count_nonzero(counts, axis=1, keepdims=True)
         wanted = expected_freq(counts) if keep_frequencies else even
         weights = (wanted / counts.clip(1))[classes, pooled]
-        worth = np.bincount(classes, weights) ** 2 / np.bincount(classes, weights**2)
-        if np.sum(1 / worth) * _USABLE <= np.sum(1 / sizes):
+        if _worth(weights, classes) >= _USABLE:
             break
+    if least and columns.shape[1] > 1 and _worth(weights, classes) < _LEAST_USABLE:
+        weights = (expected_freq(counts) / counts.clip(1))[classes, pooled]  # Only the link goes.
     return _raked(weights, classes, columns) if least else weights
+
+
+def _worth(weights: np.ndarray, classes: np.ndarray) -> float:
+    """Kish's effective number of rows, as a share of that with one weight for each class."""
+    worth = np.bincount(classes, weights) ** 2 / np.bincount(classes, weights**2)
+    return float(np.sum(1 / np.bincount(classes)) / np.sum(1 / worth))
 
 
 def _raked(weights: np.ndarray, classes: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """A pool hides its members' links. They go again for each column's own common levels."""
-    are_common = [_counts(classes, each).min(axis=0) >= _POOLED_BELOW[-1] for each in columns.T]
+    are_common = [_counts(classes, each).min(axis=0) >= _RAKED_ROWS for each in columns.T]
     for _ in range(_RAKINGS):
         for levels, is_common in zip(columns.T, are_common, strict=True):
             totals = _counts(classes, levels, weights)

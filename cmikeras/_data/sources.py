@@ -19,7 +19,7 @@ from cmikeras._data.image_names import find_images
 from cmikeras._data.matching import check_rows, match_rows
 from cmikeras._data.rows import Subset
 from cmikeras._data.sheets import Expected
-from cmikeras._data.table_files import TABLE_SUFFIXES, read_table
+from cmikeras._data.table_files import TABLE_SUFFIXES, is_parquet_folder, read_table
 from cmikeras._data.tables import Table
 
 _SPLIT_COLUMNS = ("split", "partition", "subset")
@@ -142,7 +142,7 @@ def open_inputs(
             )
         return data if lazy else np.asarray(data), None
     path = existing_path(data, "`data`")
-    if path.is_dir():
+    if path.is_dir() and not is_parquet_folder(path):
         return path, None
     if path.suffix.lower() in arrays.ARRAY_SUFFIXES:
         x, columns = arrays.read_arrays(path)
@@ -170,7 +170,7 @@ def _read_table(
     encoding: str | None,
     expected: Expected | None = None,
 ) -> Table:
-    if path.suffix.lower() not in TABLE_SUFFIXES:
+    if path.suffix.lower() not in TABLE_SUFFIXES and not is_parquet_folder(path):
         raise ValueError(
             f"A file given as {argument} must end in {others}{', '.join(TABLE_SUFFIXES)}. "
             f"Received: {path.name}. Save other tables as CSV; pickles are never opened."

@@ -19,9 +19,13 @@ from cmikeras._entrants.setup import Setup
 from cmikeras.evaluation import shift_report
 
 
+def two_numbers(frame):
+    return load_task(frame[["hue", "grams"]].to_numpy(), frame.drop(columns=["hue", "grams"]))
+
+
 @pytest.fixture(scope="module")
 def task(draw_table):
-    return load_task(draw_table(20_000), attributes=["colour", "ripe"])
+    return two_numbers(draw_table(20_000))
 
 
 def labels_of(task, part):
@@ -134,7 +138,7 @@ def test_empty_and_tiny_groups_are_unknown_and_leave_no_winner(tmp_path):
 def test_without_complete_rows_no_winner_is_named(draw_table, tmp_path, choose_methods):
     frame = draw_table(1000)
     frame.loc[::2, "colour"], frame.loc[1::2, "ripe"] = None, None
-    task = load_task(frame, attributes=["colour", "ripe"])
+    task = two_numbers(frame)
     methods, notes = choose_methods(task, None)
     assert methods == ["base", "balanced", "mi", "cmi", "cmi+joint"]
     assert notes[0].startswith("Not run: Group weights")
@@ -152,7 +156,7 @@ def test_without_complete_rows_no_winner_is_named(draw_table, tmp_path, choose_m
 def test_names_stay_text_with_any_number_of_classes(draw_table, tmp_path):
     frame = draw_table(1500).rename(columns={"colour": "=SUM(1)"})
     frame["<i>size</i>"] = np.array(["<script>x</script>", "$a$", "{{ b }}"])[np.arange(1500) % 3]
-    task = load_task(frame, attributes=["=SUM(1)", "ripe", "<i>size</i>"])
+    task = two_numbers(frame)
     verdict = reach_verdict(task, runs(task, "base", (1, 0.5), model=tmp_path / "run.keras"))
     row = verdict.table.iloc[0]
     assert row.accuracy_as_trained > row.accuracy_uncorrelated > row.accuracy_reversed

@@ -23,7 +23,8 @@ def mirrored(monkeypatch):
 
 
 def test_a_small_network_stays_on_the_fast_path(mirrored, draw_table, monkeypatch):
-    task = load_task(draw_table(400), attributes=["colour", "ripe"])
+    table = draw_table(400)
+    task = load_task(table[["hue", "grams"]].to_numpy(), table[["colour", "ripe"]])
     setup = make_setup(task, make_encoder("mlp", task), 10)
     assert setup.placement.on_cpu and setup.placement.strategy is not mirrored
     stacked = []

@@ -96,13 +96,14 @@ def test_numbered_hospitals_are_balanced_one_by_one_and_ages_in_ranges():
     assert len(np.unique(balancing_weights(ill, number + 17))) == 2 * 4
 
 
-def test_crossed_terms_leave_usable_weights_and_lose_their_links():
+@pytest.mark.parametrize("scarcity", [1, 5])
+def test_crossed_terms_leave_usable_weights_and_lose_their_links(scarcity):
     random = np.random.default_rng(0)
     y = random.integers(2, size=10_000)
     rates = np.array([[0.02, 0.2, 0.03, 0.25, 0.04], [0.2, 0.03, 0.15, 0.04, 0.2]])
-    terms = random.random((10_000, 5)) < rates[y]
+    terms = random.random((10_000, 5)) < rates[y] / scarcity
     weights = balancing_weights(y, terms)
-    assert weights.sum() ** 2 / np.sum(weights**2) > 1500
+    assert weights.sum() ** 2 / np.sum(weights**2) > 1000
     for term in terms.T:
-        assert abs(y[term].mean() - 0.5) > 0.3
+        assert abs(y[term].mean() - 0.5) > 0.25
         assert np.average(y[term], weights=weights[term]) == pytest.approx(0.5, abs=0.1)

@@ -89,7 +89,9 @@ def seconds(job):
 
 
 def main(path):
-    task = load_task(numeric_census(path), attributes=["income", "sex"])
+    table = numeric_census(path)
+    labels = table[["income", "sex", "split"]]
+    task = load_task(table.drop(columns=list(labels)).to_numpy("float32"), labels)
     encoder = make_encoder(None, task)
     setup = make_setup(task, encoder)
     recipe = setup.recipe
