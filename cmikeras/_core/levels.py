@@ -72,10 +72,10 @@ def link(numbers: np.ndarray, classes: np.ndarray) -> Literal["levels", "amounts
     return "amounts" if stats.chi2.sf(smooth, smooth_freedom) < _CHANCE else None
 
 
-def are_linked(values: np.ndarray, classes: np.ndarray) -> bool:
-    """Whether the classes depend on a few values, beyond chance."""
+def are_linked(values: np.ndarray, classes: np.ndarray, least: float = 0) -> bool:
+    """Whether the classes depend on a few values beyond chance, by a Cramér's V of `least`."""
     counts = _cross(values, classes)
-    if min(counts.shape) < 2:
+    if min(counts.shape) < 2 or stats.contingency.association(counts) < least:
         return False
     freedom = (len(counts) - 1) * (counts.shape[1] - 1)
     return _beyond_chance(np.sum(_residuals(counts) ** 2), freedom, counts)

@@ -14,7 +14,7 @@ from cmikeras._data.dates import two_digit_year
 from cmikeras._data.limits import MAX_CATEGORIES, MIN_CLASS_ROWS
 from cmikeras._data.tables import Table
 
-ROW_NAMES = ("index", "row", "unnamed: 0")
+ROW_NAMES = ("index", "row", "rownames", "unnamed: 0")
 ID_NAME = re.compile(r"(?i:(^|.*[\W_])(id|uuid))|.*[a-z](Id|ID)")
 _DATE_NAME = re.compile("date|day|time|birth|born", re.IGNORECASE)
 _SERIALS = (7_000, 55_000)  # About 1920 to 2050.
@@ -22,6 +22,7 @@ _TELLING_ROWS = 20  # Fewer can count up, or all differ, by chance.
 _FIRST_LOOK = 2000
 _SHARED = 0.1  # Of the rows. If more hold common values, a column is no id.
 _PROSE_WORDS = 4
+_STRONG = 0.3  # Cramér's V. The order of ordinary tables goes a little with their targets.
 _LONG_NUMBER = 100_000  # Numbers of one length from here on, all different, look like ids.
 
 
@@ -110,13 +111,17 @@ def _are_ids(table: Table, name: str, values: pd.Series, targets: Labels) -> boo
     )
     if not steps.all() or not (counts_up or are_long):
         return False
-    tenths = np.ceil(10 * values.rank(pct=True).to_numpy())
-    told = [label for label, classes in targets.items() if are_linked(tenths, classes)]
-    if not (told and counts_up):
-        return not told
     # Ids tell a target too, if they were given out in a table that was sorted.
     is_in_order = values.is_monotonic_increasing
-    numbers_rows = fold(name) in ROW_NAMES or _decides(known, targets[told[0]], "number")
+    is_named = fold(name) in ROW_NAMES
+    tenths, least = (
+        np.ceil(10 * values.rank(pct=True).to_numpy()),
+        _STRONG * (is_in_order or is_named),
+    )
+    told = [label for label, classes in targets.items() if are_linked(tenths, classes, least)]
+    if not (told and counts_up):
+        return not told
+    numbers_rows = is_named or _decides(known, targets[told[0]], "number")
     if is_in_order != numbers_rows:
         raise ValueError(
             f"Column {name!r} of {table.source} counts up and goes with {told[0]!r}, so it could "

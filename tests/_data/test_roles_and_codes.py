@@ -151,6 +151,9 @@ def test_telling_columns_stay_and_ids_go(compare, table, random):
 def test_a_counter_that_may_be_a_rank_or_the_order_of_the_rows_is_refused(compare, table):
     with pytest.raises(ValueError, match=r"'place'.*rank.*`ignore`"):
         compare(table.sort_values("x").assign(place=range(ROWS)), target="y")
+    nearly_unsorted = table.iloc[np.argsort(0.1 * table.y + table.index / ROWS)]
+    result = compare(nearly_unsorted.assign(place=range(ROWS)), target="y", nuisance="site")
+    assert cmikeras.load(result.model).columns == ["x"]
 
 
 @pytest.mark.parametrize("form", ["scan_{:04}", "5{:04}"])
