@@ -101,7 +101,7 @@ def _from_frame(frame: ArrayLike, source: str) -> Table:
 def _ignored(holders: Sequence[Table], ignore: Names) -> list[str]:
     """A name also stands for the columns that were nested in it, such as "m" for "m.a"."""
     columns = [name for table in holders for name in table.frame.columns]
-    found = []
+    found: list[str] = []
     for name in as_names("ignore", ignore) or ():
         is_column = any(table.find(name) for table in holders)
         nested = [each for each in columns if fold(each).startswith(fold(name) + ".")]
