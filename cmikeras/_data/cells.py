@@ -19,6 +19,7 @@ MISSING = frozenset(
 MAYBE_WORDS = frozenset({"na", "-"})  # Gaps that can also be North America, or the opposite of +.
 NO_VALUE = MISSING | {"none", "nat", "--"}  # Among numbers, dates, or yes and no.
 GAP_CODES = (-999, -9999, -99999)  # Gaps, if they lie far below a column's other numbers.
+GAP_TEXTS = frozenset(map(str, GAP_CODES))  # Among words or dates, they always are.
 TRUTH = {"no": "0", "n": "0", "false": "0", "yes": "1", "y": "1", "true": "1"}
 SYMBOLS = "$€£¥₹%"
 

@@ -107,7 +107,7 @@ def read_matrix(table: Table, columns: Sequence[Column]) -> np.ndarray:
     """New rows' numbers as float32, `(rows, columns)`. Without a `fill`, a gap is refused."""
     numbers = _read_block(table, columns)
     gaps = np.isnan(numbers)
-    for at in np.flatnonzero(gaps.any(axis=0)):
+    for at in np.flatnonzero(gaps.any(axis=0)).tolist():
         if columns[at].fill is None:
             name = table.require(columns[at].name, "The model")
             refuse(table, name, gaps[:, at], "be a finite number")
@@ -150,7 +150,7 @@ def _with_optional_keys(table: Table, columns: Sequence[Column]) -> Table:
     absent = [column.name for column in columns if column.optional and not table.find(column.name)]
     if not (table.is_json and absent):
         return table
-    return dataclasses.replace(table, frame=table.frame.assign(**dict.fromkeys(absent)))
+    return dataclasses.replace(table, frame=table.frame.reindex(columns=[*table.frame, *absent]))
 
 
 def _read(
@@ -182,7 +182,7 @@ def _read(
 def _category_keys(texts: list[str], vocabulary: Collection[str] | None) -> list[str]:
     """Empty for a gap. In training, NA is a word beside blanks, or among codes such as EU."""
     words = [class_key(text) or fold(text) for text in texts]
-    gaps = cells.MISSING | set(map(str, GAP_CODES))
+    gaps = cells.MISSING | cells.GAP_TEXTS
     if vocabulary is None:
         lengths = {len(word) for word in words if word not in gaps}
         vocabulary = [word for word in cells.MAYBE_WORDS if "" in words or len(word) in lengths]
@@ -214,8 +214,9 @@ def _read_block(table: Table, columns: Sequence[Column]) -> np.ndarray:
     block = table.frame.take([places[names[at]] for at in np.flatnonzero(is_plain)], axis=1)
     numbers[:, is_plain] = block.to_numpy(np.dtype(float), na_value=np.nan)
     numbers[:, ~is_plain] = np.inf
-    # Reading a column alone also names a cell that is too large.
-    for at in np.flatnonzero((np.abs(numbers) > _LARGEST).any(axis=0)):
+    # The others are read one by one, and so is a column with too large a cell, to name that.
+    largest = np.fmax(np.fmax.reduce(numbers), -np.fmin.reduce(numbers))
+    for at in np.flatnonzero(largest > _LARGEST).tolist():
         numbers[:, at] = _numbers(table, names[at], columns[at], new=True)[0]
     return _without_codes(numbers, columns)
 

@@ -93,26 +93,30 @@ def _standardised(
     table: Table, name: str, column: Column, codes: np.ndarray, texts: list[str], *, new: bool
 ) -> tuple[list[str], Column]:
     """The texts with the month before the day, four-digit years, and offsets such as +02:00."""
-    texts = ["" if fold(text) in NO_VALUE else text for text in texts]
+    gaps, is_earlier = NO_VALUE | cells.GAP_TEXTS, new and not column.first_year
+    texts = ["" if fold(text) in gaps else text for text in texts]
     undated = np.array([bool(text) and not cells.DATE.fullmatch(fold(text)) for text in texts])
     refuse(table, name, undated[codes], "be a date", _REMEDY)
     if not column.first_year and any(map(_SHORT_YEAR.match, texts)):
-        # A model that does not say had the century around today.
-        first_year = pd.Timestamp.now().year - (50 if new else _PAST)
+        first_year = pd.Timestamp.now().year - (50 if is_earlier else _PAST)
         column = dataclasses.replace(column, first_year=first_year)
 
     found = [cells.DAY_OR_MONTH.match(text) for text in texts]
     first, second = (np.array([int(each[at]) if each else 0 for each in found]) for at in (1, 2))
     order = column.format
-    if not new:
-        order = "day first" if first.max() > 12 else "month first" if second.max() > 12 else ""
+    shown = "day first" if first.max() > 12 else "month first" if second.max() > 12 else ""
+    # New rows cannot choose the order, but they can confirm that 02.03.2025 has the day first.
+    is_dotted = all("." in each[0] for each in found if each)
+    if not order and (not new or is_earlier or (is_dotted and shown == "day first")):
+        order = shown
     day_first = np.full(len(texts), order == "day first") if order else first > 12
     days, months = np.where(day_first, (first, second), (second, first))
     unclear = (days != months) & (days <= 12) & (not order)
     refuse(table, name, unclear[codes], "show whether day or month is first", _REMEDY)
     # pandas would swap an impossible month with the day.
-    like = "training's dates" if new else "the others"
-    refuse(table, name, (months > 12)[codes], f"be a date, {order} like {like}", _REMEDY)
+    like = "training's dates" if column.format else "the others"
+    expected = f"be a date, {order} like {like}" if order else "be a date"
+    refuse(table, name, (months > 12)[codes], expected, _REMEDY)
 
     def standard(text: str, day: int, month: int) -> str:
         if (short := _SHORT_YEAR.match(text)) and column.first_year:

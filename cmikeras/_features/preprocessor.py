@@ -42,7 +42,8 @@ class Preprocessor:
         flag_gaps: bool = True,
     ) -> "Preprocessor":
         categorical = sum(column.kind == "category" for column in columns)
-        numeric, numbers = [column for column in columns if column.kind in NUMERIC], {}
+        numeric = [column for column in columns if column.kind in NUMERIC]
+        numbers: dict[str, Feature] = {}
         step = max(1, _BLOCK_CELLS // len(frame))
         for some in (numeric[at : at + step] for at in range(0, len(numeric), step)):
             names = [column.name for column in some]

@@ -84,6 +84,7 @@ def test_a_file_is_in_trainings_encoding_unless_it_is_in_unicode(model, tmp_path
     "change",
     [
         {"born": NEW.born.dt.strftime("%d-%b-%y")},
+        {"born": NEW.born.dt.strftime("%d.%m.%Y")},
         {"seen": (NEW.seen + pd.Timedelta(hours=2)).dt.strftime("%Y/%m/%d %I:%M:%S %p GMT+2")},
         {"seen": (NEW.seen - pd.Timedelta(hours=5)).dt.strftime("%a %b %d %Y %T GMT-0500 (EST)")},
         {"wait": [str(each.to_pytimedelta()) for each in NEW.wait]},
