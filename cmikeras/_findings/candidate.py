@@ -6,14 +6,15 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from cmikeras._core.levels import are_amounts
 from cmikeras._data.cells import cell_text
 from cmikeras._data.measures import in_ranges
 from cmikeras._data.task import Task
 
-Kind = Literal["column", "property", "length", "term", "clusters"]  # The most telling first.
+# The most telling first. "terms" is a set of words that the user gave.
+Kind = Literal["terms", "column", "property", "length", "term", "clusters"]
 
-MOST_UNCUT = 10  # More different numbers are cut into ranges.
-_SEARCHED_SHARE = 0.6  # Of the training rows.
+_SEARCHED_SHARE = 0.4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +24,9 @@ class Candidate:
     codes: np.ndarray  # Each row's place in `levels`, or -1.
     levels: list[str]
     numbers: np.ndarray | None = None  # What was cut into ranges.
-    searched: bool = False  # The labels of the `search_rows` shaped it, so those cannot judge it.
+    searched: bool = (
+        False  # The labels of the `is_searched` rows shaped it, so those cannot judge it.
+    )
     alias: str | None = None  # What `compare` takes as a nuisance, if not `name`.
 
     @property
@@ -32,11 +35,11 @@ class Candidate:
 
 
 def of_numbers(
-    name: str, kind: Kind, numbers: np.ndarray, cells: pd.Series | None = None
+    name: str, kind: Kind, numbers: np.ndarray, cells: pd.Series | None = None, *targets: np.ndarray
 ) -> Candidate:
-    """A level for each of a few numbers, and else four ranges. `cells` spell the numbers."""
+    """Four ranges of amounts, or a level for each code. `cells` spell the numbers."""
     cells = pd.Series(numbers) if cells is None else cells
-    if pd.Series(numbers).nunique() > MOST_UNCUT:
+    if are_amounts(numbers, *targets):
         return Candidate(name, kind, *in_ranges(numbers, cells), numbers=numbers)
     return of_codes(name, kind, pd.factorize(numbers, sort=True)[0], cells)
 
@@ -57,15 +60,9 @@ def target_levels(task: Task) -> list[str]:
     return task.groups.classes[next(iter(task.targets))]
 
 
-def draw_lots(task: Task, seed: int) -> np.ndarray:
-    """An even spread of numbers from 0 to 1, one a row. The rows of a subject share theirs."""
-    subjects = np.arange(len(target_codes(task))) if task.subjects is None else task.subjects
-    count = subjects.max() + 1
-    return np.random.default_rng(seed).permutation(count)[subjects] / count
-
-
-def search_rows(task: Task) -> np.ndarray:
-    """The training rows on which candidates are sought. The other rows confirm them."""
-    train = task.split["train"]
-    chosen = (draw_lots(task, seed=1) < _SEARCHED_SHARE) & (target_codes(task) >= 0)
-    return train[chosen[train]]
+def is_searched(task: Task) -> np.ndarray:
+    """The rows on which candidates are sought, a subject at a time. The others confirm them."""
+    target = target_codes(task)
+    subjects = np.arange(len(target)) if task.subjects is None else task.subjects
+    lots = np.random.default_rng(1).permutation(subjects.max() + 1)[subjects]
+    return (lots < _SEARCHED_SHARE * (subjects.max() + 1)) & (target >= 0)

@@ -1,6 +1,7 @@
 """Clusters of the rows' vectors as candidates."""
 
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,14 @@ _COMPONENTS = 16
 _FITTED_ROWS = 10_000
 
 
-def main_components(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Every row along the directions in which `rows` differ most. No label is used."""
-    some = vectors[rows[:: 1 + len(rows) // _FITTED_ROWS]]
+def cluster_candidates(vectors: np.ndarray, counts: Iterable[int]) -> list[Candidate]:
+    """k-means along the directions in which the rows differ most. No label is used."""
+    components = _main_components(vectors)
+    return [_clusters(components, count) for count in counts]
+
+
+def _main_components(vectors: np.ndarray) -> np.ndarray:
+    some = vectors[:: 1 + len(vectors) // _FITTED_ROWS]
     mean, spread = some.mean(axis=0), some.std(axis=0)
     spread[spread == 0] = 1
     count = min(_COMPONENTS, *some.shape)
@@ -25,9 +31,9 @@ def main_components(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return vectors @ axes.T - mean @ axes.T
 
 
-def cluster_candidate(components: np.ndarray, rows: np.ndarray, count: int) -> Candidate:
-    """k-means, fitted on `rows`. Cluster 1 is the largest."""
-    some = components[rows[:: 1 + len(rows) // _FITTED_ROWS]]
+def _clusters(components: np.ndarray, count: int) -> Candidate:
+    """Cluster 1 is the largest."""
+    some = components[:: 1 + len(components) // _FITTED_ROWS]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Fewer different rows than clusters.
         means = KMeans(min(count, len(some)), n_init=5, random_state=0).fit(some)

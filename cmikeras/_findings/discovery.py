@@ -56,9 +56,7 @@ def discover(task: Task, vectors: np.ndarray) -> Discovery:
     x = scaler.transform(vectors[fitted]).astype("float32")
     guesses = easiest_guesses(x, target[fitted], len(classes))
 
-    components = clusters.main_components(vectors, train)
-    counts = range(2, min(len(classes), _MOST_CLUSTERS) + 1)
-    options = [clusters.cluster_candidate(components, train, count) for count in counts]
+    options = clusters.cluster_candidates(vectors, range(2, min(len(classes), _MOST_CLUSTERS) + 1))
     wrong = guesses != target[fitted]
     agreements = [_agreement(wrong, each.codes[fitted], target[fitted]) for each in options]
     found, agreement = options[np.argmax(agreements)], max(agreements)

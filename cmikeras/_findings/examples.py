@@ -1,4 +1,4 @@
-"""Rows as a report shows them: a picture, a text with its term marked, or a few cells."""
+"""Rows as a report shows them: a picture, a text with its term marked, or only where they are."""
 
 import base64
 import dataclasses
@@ -6,21 +6,18 @@ import functools
 import io
 import itertools
 import re
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
-from cmikeras._data.cells import cell_text
+from cmikeras._data.tables import Table
 from cmikeras._data.task import Inputs
 from cmikeras._findings import pictures
 from cmikeras._findings.terms import words_of
 
 _SIDE = 112
-_CELLS = 6
 _CONTEXT = 140  # Characters on each side of a term.
-_LONGEST_CELL = 40
+_HOT = np.array([1.0, 0.25, 0.0])  # The colour of heat.
 
 Pieces = list[tuple[str, bool]]  # A text in parts, and whether each is marked.
 
@@ -34,9 +31,10 @@ class Example:
 
 @dataclasses.dataclass(frozen=True)
 class Gallery:
-    """`inputs` are as they were read, before any encoder."""
+    """`inputs` are as they were read, before any encoder. `table` numbers their rows."""
 
     inputs: Inputs
+    table: Table | None = None
 
     @functools.cached_property
     def has_pictures(self) -> bool:
@@ -46,28 +44,29 @@ class Gallery:
     def _pixel_range(self) -> tuple[float, float]:
         return pictures.pixel_range(self.inputs)
 
-    def example(self, row: int, *, column: str | None = None, term: str = "") -> Example:
-        """`column` is the one to show first, and `term` is marked in it."""
-        caption = Path(self.inputs.paths[row]).name if self.inputs.paths else f"row {row + 1:,}"
-        if self.has_pictures:
-            return Example(caption, picture=self._picture(row))
-        if not self.inputs.is_typed:
-            return Example(caption)
-        texts = [each.name for each in self.inputs.features if each.kind == "text"]
-        if texts:
-            text = self.inputs.x[column if column in texts else texts[0]].iloc[row]
-            return Example(caption, pieces=marked(text, term))
-        shown = [each.name for each in self.inputs.features if each.kind != "vector"]
-        names = sorted(shown, key=lambda name: name != column)[:_CELLS]
-        pieces: Pieces = []
-        for name in names:
-            cell = f"{name}: {_shown(self.inputs.x[name].iloc[row])}"
-            pieces += [(cell, name == column), (" · ", False)]
-        return Example(caption, pieces=pieces[:-1])
+    def example(
+        self, row: int, *, column: str | None = None, term: str = "", heat: np.ndarray | None = None
+    ) -> Example:
+        """A page is passed around, so a text is shown only if the finding is about its `column`.
 
-    def _picture(self, row: int) -> str:
-        pixels = pictures.as_pixels(np.asarray(self.inputs.x[np.array([row])]), *self._pixel_range)
-        image = Image.fromarray((255 * pixels[0].clip(0, 1)).round().astype("uint8").squeeze())
+        Without a `column`, it is about all the inputs. `term` is marked, and `heat` is laid over.
+        """
+        caption = f"{self.table.unit} {self.table.frame.index[row]}" if self.table else f"row {row}"
+        if self.has_pictures:
+            return Example(caption, picture=self._picture(row, heat))
+        texts = [each.name for each in self.inputs.features if each.kind == "text"]
+        shown = [name for name in texts if column in (None, name)]
+        return Example(
+            caption, pieces=marked(self.inputs.x[shown[0]].iloc[row], term) if shown else []
+        )
+
+    def _picture(self, row: int, heat: np.ndarray | None) -> str:
+        images = np.asarray(self.inputs.x[np.array([row])])
+        pixels = pictures.as_pixels(images, *self._pixel_range)[0].clip(0, 1)
+        if heat is not None:
+            cover = 0.7 * heat[..., None]
+            pixels = (1 - cover) * pixels.mean(axis=2, keepdims=True) + cover * _HOT
+        image = Image.fromarray((255 * pixels).round().astype("uint8").squeeze())
         image.thumbnail((_SIDE, _SIDE))
         file = io.BytesIO()
         image.save(file, "JPEG", quality=90)
@@ -83,7 +82,7 @@ def marked(text: str, term: str) -> Pieces:
     # Each word, with the run of characters between spaces that it came from.
     runs = re.finditer(r"\S+", text)
     words = [(word, run.span()) for run in runs for word in words_of(run[0])]
-    wanted, marks = term.split(), np.zeros(len(text), bool)
+    wanted, marks = words_of(term), np.zeros(len(text), bool)
     for at in range(len(words) - len(wanted) + 1) if wanted else ():
         here = words[at : at + len(wanted)]
         if [word for word, _ in here] == wanted:
@@ -96,10 +95,3 @@ def marked(text: str, term: str) -> Pieces:
         for mark, run in itertools.groupby(signs, key=lambda pair: pair[1])
     ]
     return [("…", False)] * (start > 0) + pieces + [("…", False)] * (stop < len(text))
-
-
-def _shown(cell: object) -> str:
-    if pd.isna(cell):
-        return "(missing)"
-    is_fraction = isinstance(cell, float | np.floating) and not float(cell).is_integer()
-    return f"{cell:.4g}" if is_fraction else cell_text(cell)[:_LONGEST_CELL]

@@ -47,7 +47,7 @@ def with_findings(task: Task, names: Sequence[str], sources: Sources) -> Task:
 
 def with_clusters(task: Task, names: Sequence[str], raw: Task, preparation: Preparation) -> Task:
     """`raw` is the task as it was read, before the `preparation`."""
-    found, train = [], task.split["train"]
+    found = []
     for name in [name for name in names if name.startswith(clusters.PREFIX)]:
         vectors = dense_vectors(raw, embeddings(task, preparation))
         count = name.removeprefix(clusters.PREFIX)
@@ -56,8 +56,7 @@ def with_clusters(task: Task, names: Sequence[str], raw: Task, preparation: Prep
                 f"A nuisance of clusters must count 2 to {limits.MAX_CLASSES} of them, among "
                 f"images, an array, or texts with a pretrained `encoder`. Received: {name!r}."
             )
-        components = clusters.main_components(vectors, train)
-        found.append(_named(clusters.cluster_candidate(components, train, int(count)), name))
+        found.append(_named(clusters.cluster_candidates(vectors, [int(count)])[0], name))
     return with_nuisances(task, found)
 
 

@@ -1,4 +1,4 @@
-"""A text's words, its pairs of neighbouring words, and its length as candidates."""
+"""Candidates from a text: its words, pairs of words and length, and the user's sets of words."""
 
 import dataclasses
 import itertools
@@ -10,13 +10,14 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from cmikeras._data.task import Task
+from cmikeras._features.masking import TermSets, first_held
 from cmikeras._features.words import STOP, word_table
 from cmikeras._findings.candidate import Candidate, of_numbers, target_codes
 
-TERM, LENGTH = "term:", "length:"
+TERM, TERMS, LENGTH = "term:", "terms:", "length:"
 _IN = "@"  # Between a term and its column, where there are several.
 _MIN_TEXTS = 5
-_SHORTLIST = 25  # Of each column.
+_BY_STAKE, _BY_DEPENDENCE = 25, 10  # The terms of each column that are measured.
 
 
 def text_columns(task: Task) -> list[str]:
@@ -73,22 +74,41 @@ def named_term(task: Task, name: str) -> Candidate:
     return _candidate(name, np.array([term in terms_of(text) for text in task.inputs.x[column]]))
 
 
-def term_candidates(task: Task, rows: np.ndarray, merits: np.ndarray) -> Iterator[Candidate]:
-    """The terms with the most at stake in `rows`. `merits` say how well each of those is scored."""
-    columns = text_columns(task)
+def set_candidates(task: Task, sets: TermSets) -> Iterator[Candidate]:
+    """The levels are a set's words. A row without any plays no part."""
+    for name, words in sets.items():
+        held = [first_held(task.inputs.x[column], words) for column in text_columns(task)]
+        yield Candidate(TERMS + name, "terms", np.max(held, axis=0), words)
+
+
+def term_candidates(
+    task: Task, rows: np.ndarray, merits: np.ndarray, pulls: np.ndarray | None = None
+) -> Iterator[Candidate]:
+    """The terms with the most at stake in `rows`, and those that `pulls` follow most.
+
+    `merits` say how well each of those rows is scored, and `pulls` how high.
+    """
+    columns, target = text_columns(task), target_codes(task)[rows]
     for column in columns:
         held, terms = term_matrix(task.inputs.x[column], 2 * _MIN_TEXTS)
-        rough = _rough_stakes(held[rows], target_codes(task)[rows], merits)
-        stakes = dict(zip(terms, rough, strict=True))
-        # A pair of words must say more than each of them does.
-        telling = (
-            at
-            for at in np.argsort(-rough, kind="stable")
-            if rough[at] > 0 and all(rough[at] >= stakes[word] for word in terms[at].split())
-        )
-        for at in itertools.islice(telling, _SHORTLIST):
-            name = TERM + terms[at] + (_IN + column) * (len(columns) > 1)
-            yield _candidate(name, held[:, at].toarray()[:, 0] > 0)
+        chosen = _shortlist(terms, _rough_stakes(held[rows], target, merits), _BY_STAKE)
+        if pulls is not None:
+            chosen += _shortlist(terms, _rough_pulls(held[rows], target, pulls), _BY_DEPENDENCE)
+        for at in dict.fromkeys(chosen):
+            present = held[:, at].toarray()[:, 0] > 0
+            if not present.all():
+                yield _candidate(TERM + terms[at] + (_IN + column) * (len(columns) > 1), present)
+
+
+def _shortlist(terms: list[str], promise: np.ndarray, count: int) -> list[int]:
+    """A pair of words must say more than each of them does."""
+    by_term = dict(zip(terms, promise, strict=True))
+    telling = (
+        at
+        for at in np.argsort(-promise, kind="stable")
+        if promise[at] > 0 and all(promise[at] >= by_term[word] for word in terms[at].split())
+    )
+    return list(itertools.islice(telling, count))
 
 
 def _candidate(name: str, present: np.ndarray) -> Candidate:
@@ -111,3 +131,12 @@ def _rough_stakes(held: sparse.csr_matrix, target: np.ndarray, merits: np.ndarra
     excess = counts / sizes - counts.sum(axis=0) / sizes.sum()
     stakes = np.sum(excess * (with_term - without), axis=0)
     return np.where(counts.sum(axis=0) >= _MIN_TEXTS, stakes, 0)
+
+
+def _rough_pulls(held: sparse.csr_matrix, target: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+    """For every term, the variance of `pulls` that it explains within the classes."""
+    members = np.equal.outer(np.unique(target), target).astype("float64")
+    sizes, counts = members.sum(axis=1, keepdims=True), members @ held
+    sums = (members * (pulls - (members @ pulls)[:, None] / sizes)) @ held
+    explained = np.sum(sums**2 / (counts * (1 - counts / sizes) + 1), axis=0)
+    return np.where(counts.sum(axis=0) >= _MIN_TEXTS, explained, 0)

@@ -1,19 +1,23 @@
 """What the report shows of one finding: its link to the target, the failures, and examples."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from cmikeras._data.limits import MIN_GROUP_ROWS
+from cmikeras._data.rows import Subset, whole
 from cmikeras._data.task import Task
 from cmikeras._findings import terms
+from cmikeras._findings.candidate import target_levels
 from cmikeras._findings.examples import Example, Gallery
-from cmikeras._scan.predictions import Predictions
-from cmikeras._scan.ranking import Finding
+from cmikeras._scan.ranking import Finding, Scored
+from cmikeras.evaluation._heat_maps import heat_maps
 from cmikeras.evaluation._stake import pair_counts
 
 _LEVELS = 12
-_FAILURES = 2
+_FAILURES, _MIN_GROUP_ROWS = 2, 5
+_HEATED_GROUPS, _HEATED = 8, 4  # And the pictures of each, which cost 82 predictions apiece.
 _PICTURES, _TEXTS = 9, 3
 
 
@@ -33,7 +37,6 @@ class Group:
 
 @dataclasses.dataclass(frozen=True)
 class Card:
-    finding: Finding
     levels: list[list[Group]]  # The largest levels, each with a group for every class.
     hidden_levels: int
     link: Group  # The group that the link swells most.
@@ -41,9 +44,11 @@ class Card:
     looks: dict[str, list[Example]]  # Pictures of each level.
 
 
-def make_card(finding: Finding, task: Task, found: Predictions, gallery: Gallery) -> Card:
+def make_card(finding: Finding, task: Task, found: Scored, gallery: Gallery) -> Card | None:
     candidate = finding.candidate
     rows = finding.rows[candidate.codes[finding.rows] >= 0]
+    if not rows.size:
+        return None
     target, codes = found.codes[rows], candidate.codes[rows]
     counts = pair_counts(target, codes)
     cells = np.ravel_multi_index((target, codes), counts.shape)
@@ -51,12 +56,11 @@ def make_card(finding: Finding, task: Task, found: Predictions, gallery: Gallery
     sizes, level_sizes = counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
     misses = sums / counts.clip(1)
     other_misses = (sums.sum(axis=1, keepdims=True) - sums) / (sizes - counts).clip(1)
-    classes = next(iter(task.groups.classes.values()))
-    shown = _focus(task, finding)
+    classes = target_levels(task)
     count = _PICTURES if gallery.has_pictures else _TEXTS
 
     def examples(chosen: np.ndarray) -> list[Example]:
-        return [gallery.example(int(row), **shown) for row in chosen[:count]]
+        return [gallery.example(int(row), **_focus(task, finding, row)) for row in chosen[:count]]
 
     def group(cell: int, chosen: np.ndarray) -> Group:
         at = np.unravel_index(cell, counts.shape)
@@ -76,7 +80,7 @@ def make_card(finding: Finding, task: Task, found: Predictions, gallery: Gallery
     swelling = (counts - expected) / np.sqrt(expected.clip(1))
     smaller = np.minimum(counts, sizes - counts)
     shortfall = misses - other_misses - found.misses[rows].std() * 2 / np.sqrt(smaller.clip(1))
-    failing = (misses > other_misses) & (smaller >= MIN_GROUP_ROWS)
+    failing = (misses > other_misses) & (smaller >= _MIN_GROUP_ROWS)
     failed = [cell for cell in np.argsort(-shortfall, axis=None) if failing.flat[cell]][:_FAILURES]
 
     largest = np.sort(np.argsort(-level_sizes, kind="stable")[:_LEVELS])
@@ -91,19 +95,45 @@ def make_card(finding: Finding, task: Task, found: Predictions, gallery: Gallery
     }
     typical = rows[shuffled][cells[shuffled] == link]
     return Card(
-        finding,
         [[group(cell, rows[:0]) for cell in numbers[:, level]] for level in largest],
         int(np.count_nonzero(level_sizes)) - len(largest),
-        group(link, typical if terms.text_columns(task) else rows[:0]),
+        group(link, typical if candidate.kind in ("term", "terms", "length") else rows[:0]),
         [group(cell, worst_first(cell)) for cell in failed],
         looks,
     )
 
 
-def _focus(task: Task, finding: Finding) -> dict[str, str]:
-    """The column to show in an example, and the term to mark there."""
-    name, kind = finding.candidate.name, finding.candidate.kind
-    if kind == "term":
-        term, column = terms.split_name(task, name)
+def heat_cards(
+    model: Any, finding: Finding, task: Task, found: Scored, gallery: Gallery
+) -> dict[str, list[Example]]:
+    """Pictures with their heat, for the largest groups of a flagged finding or else each class."""
+    candidate, rows = finding.candidate, np.random.default_rng(0).permutation(finding.rows)
+    levels = candidate.codes[rows] if finding.flagged else np.zeros(len(rows), int)
+    groups = pd.DataFrame({"level": levels, "class": found.codes[rows]}).groupby(["level", "class"])
+    largest = groups.size().drop(-1, errors="ignore").nlargest(_HEATED_GROUPS).sort_index()
+    target, shown = next(iter(task.targets)), {}
+    for level, code in largest.index:
+        some = rows[groups.indices[level, code][:_HEATED]]
+        maps = heat_maps(model, whole(Subset(task.inputs.x, some)), target=target)
+        title = f"{target}: {target_levels(task)[code]}"
+        if finding.flagged:
+            title += f", {candidate.name}: {candidate.levels[level]}"
+        shown[title] = [
+            gallery.example(row, heat=each) for row, each in zip(some, maps, strict=True)
+        ]
+    return shown
+
+
+def _focus(task: Task, finding: Finding, row: int) -> dict[str, Any]:
+    """The column that an example may show, and the term to mark there."""
+    candidate = finding.candidate
+    if candidate.kind == "term":
+        term, column = terms.split_name(task, candidate.name)
         return {"column": column, "term": term}
-    return {"column": name.removeprefix(terms.LENGTH) if kind == "length" else name}
+    if candidate.kind == "terms":
+        return {"term": candidate.levels[candidate.codes[row]]}
+    if candidate.kind == "clusters":
+        return {}
+    return {
+        "column": candidate.name.removeprefix(terms.LENGTH) if candidate.kind == "length" else ""
+    }

@@ -30,6 +30,7 @@ class Leaning:
 
     dependence: Estimate  # From 0 to 1, like a correlation, among rows with the same truth.
     stake: Estimate  # The AUC that is lost, or the rise of the root mean squared error.
+    is_linked: bool = False  # Whether the candidate goes with the target, beyond chance.
 
     @property
     def uses(self) -> bool:
@@ -37,7 +38,8 @@ class Leaning:
 
     @property
     def costs(self) -> bool:
-        return bool(self.stake.low > 0)
+        """A cross-validated model learns links of chance too, which are no cost to anybody."""
+        return bool(self.stake.low > 0 and self.is_linked)
 
 
 def measure_leaning(
@@ -71,6 +73,7 @@ def measure_leaning(
         found[name] = Leaning(
             _dependence(scored.rest, scored.strata, levels, subjects, tail),
             Estimate(stake.value, *stake.interval(tail)),
+            _is_linked(scored.strata, levels, 2 * tail),
         )
     return found
 
@@ -80,6 +83,12 @@ def is_usual(numbers: np.ndarray) -> np.ndarray:
     known = numbers[~np.isnan(numbers)]
     low, high = fences(known) if len(known) else (0, 0)
     return (low <= numbers) & (numbers <= high)
+
+
+def _is_linked(strata: np.ndarray, levels: np.ndarray, chance: float) -> bool:
+    counts = pair_counts(strata, levels)
+    counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
+    return bool(counts.size and stats.chi2_contingency(counts, correction=False).pvalue < chance)
 
 
 def _dependence(

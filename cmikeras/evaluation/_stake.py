@@ -91,30 +91,6 @@ def at_stake(
     return _loss(rows, auc, capped)
 
 
-def error_at_stake(
-    errors: np.ndarray,
-    target: np.ndarray,
-    candidate: np.ndarray,
-    *,
-    subjects: np.ndarray | None = None,
-    counts: np.ndarray | None = None,
-    capped: bool = False,
-) -> Stake:
-    """How much the root mean squared error rises. `target` holds the ranges of the true numbers."""
-    rows = _Rows.of(target, candidate, subjects, counts)
-    squares = errors[rows.kept].astype(float) ** 2
-    if not squares.any():
-        return Stake(0.0, 0.0, 0.0) if len(squares) else Stake(np.nan, np.nan, np.nan)
-
-    def merit(mix: np.ndarray) -> _Linear:
-        weights = rows.weights(mix)
-        root = np.sqrt(weights @ squares / weights.sum())
-        return _Linear(-root, (root**2 - squares) / (2 * root * weights.sum()))
-
-    found = _loss(rows, merit, capped)
-    return found._replace(as_trained=-found.as_trained)
-
-
 class _Linear(NamedTuple):
     """A score, and how it changes with each row's weight."""
 

@@ -19,10 +19,12 @@ def commands(found):
     return list(map(html.unescape, re.findall("<pre>(.*?)</pre>", found.report.read_text("utf-8"))))
 
 
-def test_only_what_is_both_linked_and_seen_is_flagged(scan, loans):
+def test_only_what_is_both_linked_and_seen_costs_something(scan, loans):
     found = scan(loans, target="default", predictions="score")
     assert set(found.table.index) == {"branch", "debt", "unseen", "coin"}
-    assert flagged(found) == ["branch", "debt"]
+    assert flagged(found) == ["branch", "debt", "coin"]
+    assert found.table.costs.tolist() == [True, True, False, False]
+    assert re.search("leans most on 'branch'.*also depends on 'coin'", found.summary)
     weights = balancing_weights(loans.default, found.column("branch"), keep_frequencies=True)
     aucs = [roc_auc_score(loans.default, loans.score, sample_weight=w) for w in (None, weights)]
     assert found.table.at_stake["branch"] == pytest.approx(aucs[0] - aucs[1])
@@ -35,7 +37,7 @@ def test_intervals_widen_with_the_number_of_candidates(scan, loans):
         scan(each, target="default", predictions="score") for each in (loans, loans.assign(**coins))
     )
     assert many.table.at_stake_low["branch"] < few.table.at_stake_low["branch"]
-    assert flagged(many) == ["branch", "debt"]
+    assert flagged(many) == ["branch", "debt", "coin"]
 
 
 def test_the_ordinary_model_is_judged_on_rows_that_it_did_not_see(scan, loans):
@@ -169,3 +171,92 @@ def test_the_command_replaces_a_scan_but_no_other_file(loans, tmp_path, capsys):
     assert "leans most on 'branch'" in capsys.readouterr().out
     assert cli.main([*words, "--out", str(tmp_path)]) == 2
     assert "is not from a scan" in capsys.readouterr().err
+
+
+def test_the_scan_of_other_data_is_kept_and_that_of_the_same_is_replaced(scan, loans):
+    first = scan(loans, target="default", predictions="score")
+    page = first.report.read_bytes()
+    other = scan(loans[::2], target="default", predictions="score")
+    assert first.report.read_bytes() == page and other.report.name == "scan-2.html"
+    assert pd.read_csv(other.report.with_suffix(".csv")).rows.max() == 750
+    again = scan(loans.assign(score=loans.debt), target="default", predictions="score")
+    assert again.report == first.report and first.report.read_bytes() != page
+
+
+def test_balanced_rows_show_a_dependence_and_no_cost(scan):
+    random = np.random.default_rng(0)
+    y, site, coin = random.integers(2, size=(3, 1500))
+    table = pd.DataFrame({"y": y, "coin": coin, "site": site})
+    found = scan(table, target="y", predictions=random.normal(y + 2 * site))
+    assert flagged(found) == ["site"] and not found.table.costs.any()
+    assert found.table.dependence_low["site"] < 0.7 < found.table.dependence_high["site"]
+    assert "depends on 'site'" in found.summary and "No leaning" not in found.summary
+    assert "No leaning" in scan(table, target="y", predictions=random.normal(2 * y)).summary
+
+
+def test_balanced_texts_show_the_term_that_the_model_uses(scan):
+    random = np.random.default_rng(0)
+    texts = [" ".join(f"w{n}" for n in row) for row in random.integers(300, size=(1500, 15))]
+    table = pd.DataFrame({"text": texts, "y": random.integers(2, size=1500)})
+    score = random.normal(table.y + 3 * table.text.str.contains(r"\bw7\b"))
+    assert flagged(scan(table, target="y", text="text", predictions=score)) == ["term:w7"]
+
+
+def test_the_page_shows_no_cell_that_a_finding_is_not_about(scan, loans):
+    loans = loans.assign(phone=np.random.default_rng(0).integers(7_770_000, 7_779_999, 1500))
+    for text in (None, "letter"):
+        table = loans.assign(letter="My secret") if text else loans
+        found = scan(table, target="default", predictions="score", text=text)
+        page = found.report.read_text("utf-8")
+        assert "North" in page and not re.search(r"777\d{4}|secret", page)
+
+
+def test_a_numeric_column_may_be_mostly_empty(scan, loans):
+    for row in range(6):
+        loans.loc[row, f"rare{row}"] = 1.5
+    found = scan(loans.drop(columns="score"), target="default")
+    assert found.table.flagged["branch"] and any("'rare0'" in note for note in found.notes)
+
+
+def test_no_telling_column_vanishes(scan, loans):
+    north = loans.pop("branch") == "North"
+    loans = loans.assign(
+        referrer=np.where(north, "none", "person " + loans.index.astype(str)),
+        id=1.0 * north + loans.debt / 100,
+    )
+    loans.index = pd.Index(np.where(north, "N", "S"), name="region")
+    first = scan(loans, target="default", predictions="score").table.query("costs")
+    assert {"referrer", "id", "region"} <= {*first.index, *", ".join(first.also).split(", ")}
+
+
+@pytest.mark.parametrize("count", [40, 120])
+def test_numbered_hospitals_are_levels_that_the_weights_take(scan, count):
+    random = np.random.default_rng(0)
+    hospital = random.integers(count, size=6000)
+    rate = random.permutation(np.resize([0.2, 0.8], count))[hospital]
+    y = random.random(6000) < rate
+    found = scan(pd.DataFrame({"hospital": hospital, "y": y}), target="y", predictions=rate)
+    assert found.table.at_stake["hospital"] == pytest.approx(0.3, abs=0.02)
+    weights = balancing_weights(y, found.column("hospital"))
+    assert roc_auc_score(y, rate, sample_weight=weights) == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_column_is_aligned_with_the_labels_where_images_are_absent(scan, tmp_path):
+    random = np.random.default_rng(0)
+    for row in range(5, 100):
+        Image.fromarray(random.integers(255, size=(8, 8), dtype="uint8")).save(
+            tmp_path / f"{row}.png"
+        )
+    y, site = random.integers(2, size=100), random.choice(["a", "b"], 100)
+    labels = {"file": [f"{row}.png" for row in range(100)], "y": y, "site": site}
+    found = scan(tmp_path, labels, target="y", predictions=random.normal(3 * (site == "a")))
+    column = found.column("site")
+    assert column[:5].isna().all() and list(column[5:]) == list(site[5:])
+    assert flagged(found) == ["site"]
+
+
+def test_one_far_target_hides_no_shortcut(scan, loans):
+    amount = 2.0 * (loans.branch == "North") + loans.debt
+    table = loans[["branch", "coin"]].assign(amount=amount.mask(loans.index == 0, 9999))
+    found = scan(table, target="amount")
+    assert flagged(found) == ["branch"] and any("far outlier" in note for note in found.notes)

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from cmikeras._core.groups import quartiles
-from cmikeras.evaluation._stake import at_stake, error_at_stake, independence_weights
+from cmikeras.evaluation._stake import at_stake, independence_weights
 
 
 def draw(random, rows, classes=2, link=0.7):
@@ -30,10 +30,8 @@ def test_it_is_the_auc_that_weights_to_independence_take_away(classes):
 def test_the_standard_errors_are_the_spread_between_samples(link):
     random = np.random.default_rng(0)
     samples = [draw(random, 600, link=link) for _ in range(200)]
-    aucs = [at_stake(*each) for each in samples]
-    errors = [error_at_stake(s[:, 1] - 2 * y, y, c) for s, y, c in samples]
-    for found in np.array([aucs, errors]):
-        assert found[:, 1].mean() == pytest.approx(found[:, 0].std(), rel=0.2)
+    found = np.array([at_stake(*each) for each in samples])
+    assert found[:, 1].mean() == pytest.approx(found[:, 0].std(), rel=0.2)
 
 
 def test_quartiles_part_a_column_that_is_mostly_its_highest_value():
