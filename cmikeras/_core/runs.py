@@ -56,16 +56,23 @@ def run_once(
     settings: Mapping[str, object],
     run: Callable[[], object],
     is_whole: Callable[[Json], bool] = lambda result: True,
+    *,
+    code: str | None = None,
 ) -> Json:
     """Return the stored result for `settings`, or call `run` and store what it returns.
 
     The result always comes back as JSON would give it, so a resumed job equals a fresh one.
-    `is_whole` checks a stored result, and any files that belong to it.
+    `is_whole` checks a stored result, and any files that belong to it. A result of other `code`
+    is kept, but not returned.
     """
     if directory is None:
         return json.loads(_encode(run(), np.ndarray.tolist))
+    uncoded = directory / f"{run_key(settings)}.json"
+    settings = {**settings, "(code)": code} if code else settings
     path = directory / f"{run_key(settings)}.json"
     record = _read(path, is_whole)
+    if record is None and code:
+        record = _adopt(uncoded, is_whole, code)
     if record is not None:
         return record["result"]
     directory.mkdir(parents=True, exist_ok=True)  # An unusable folder fails before the work.
@@ -74,9 +81,23 @@ def run_once(
         "settings": json.loads(_encode(dict(settings), fingerprint)),
         "result": json.loads(_encode(run(), np.ndarray.tolist)),
     }
+    _write(path, record)
+    return record["result"]
+
+
+def _adopt(path: Path, is_whole: Callable[[Json], bool], code: str) -> Json | None:
+    """A run that was stored without its code belongs to the first code that asks for it."""
+    record = _read(path, is_whole)
+    if record is not None and "code" not in record:
+        record["code"] = code
+        with contextlib.suppress(OSError):  # The folder may be read-only.
+            _write(path, record)
+    return record if record is not None and record["code"] == code else None
+
+
+def _write(path: Path, record: Json) -> None:
     with atomic_path(path) as temporary:
         temporary.write_text(json.dumps(record), encoding="utf-8")
-    return record["result"]
 
 
 def _read(path: Path, is_whole: Callable[[Json], bool]) -> Json | None:

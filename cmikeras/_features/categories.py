@@ -14,7 +14,10 @@ from cmikeras._features import words
 from cmikeras._features.feature import Feature
 from cmikeras._features.graph import Graph, Step
 
-_MIN_ROWS = 2
+# A category of fewer rows may be one person's, so no model holds it. Among many, which may be the
+# ids of people with several rows each, it takes more rows.
+_MIN_ROWS, _MANY, _MIN_ROWS_AMONG_MANY = 5, 50, 10
+_MIN_SHARE_AMONG_IDS = 0.01
 _SPACE = r"[\p{Z}\t-\r\x1c-\x1f\x{85}]+"  # What `str.strip` takes off.
 
 
@@ -22,7 +25,10 @@ class Category(Feature):
     @classmethod
     def fit(cls, column: Column, cells: pd.Series, *, most: int) -> Self:
         counts = cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        return cls(column, vocabulary=list(counts.index[counts >= _MIN_ROWS][:most]))
+        least: float = _MIN_ROWS_AMONG_MANY if np.count_nonzero(counts) > _MANY else _MIN_ROWS
+        if counts[counts < least].sum() > counts.sum() / 2:  # Ids, some of which recur often.
+            least = max(least, _MIN_SHARE_AMONG_IDS * counts.sum())
+        return cls(column, vocabulary=list(counts.index[counts >= least][:most]))
 
     def transform(self, cells: pd.Series, out: np.ndarray) -> None:
         places = pd.Index(self.vocabulary, object).get_indexer(cells.array.categories) + 1

@@ -12,6 +12,7 @@ from cmikeras._data.rows import chunks
 from cmikeras._data.vectors import vector_matrix
 from cmikeras._features.feature import Feature
 from cmikeras._features.numbers import as_numbers
+from cmikeras._features.ranges import blurred
 
 _RANGES = 10
 _NAMED_CATEGORIES = 20  # The commonest. The other known ones share a cell.
@@ -34,7 +35,7 @@ class Profile:
         edges: ArrayLike = []
         if not _is_category(feature):
             values = _measure(cells, feature)
-            known = values[~np.isnan(values)]
+            known = blurred(values[~np.isnan(values)])
             levels = np.linspace(0, 1, _RANGES + 1)[1:-1]
             edges = np.unique(np.quantile(known, levels, method="lower")) if len(known) else []
         counts = _count(cells, feature, edges)

@@ -1,4 +1,7 @@
-"""Where the training inputs lay, to notice new ones that are in other units or columns."""
+"""Where the training inputs lay, to notice new ones that are in other units or columns.
+
+What is stored is rounded, since the lowest or the highest value of a column is somebody's own.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -14,11 +17,12 @@ _SEPARATE = 100  # More unnamed values than this are pixels or an embedding, wit
 _MANY_ROWS = 10  # Fewer cannot show that most rows are odd.
 _FLAT = 1 / 50
 _LISTED = 5
+_CROWD = 5  # A value that so many rows share gives none of them away.
 
 
 @dataclasses.dataclass(frozen=True)
 class Ranges:
-    bounds: dict[str, list[float]]  # The lowest and the highest, by column.
+    bounds: dict[str, list[float]]  # Around the values, by column.
     contrast: float = 0.0  # A usual row's own range, where all values share their bounds.
 
     @classmethod
@@ -26,25 +30,21 @@ class Ranges:
         bounds = {}
         for name in frame.select_dtypes(["number", "datetime"]):
             known = as_numbers(frame[name].iloc[rows].dropna())
-            if len(known):
-                bounds[name] = [float(known.min()), float(known.max())]
+            if len(known) >= _CROWD:
+                bounds[name] = _around(known)
         return cls(bounds)
 
     @classmethod
     def of_array(cls, x: ArrayLike, names: list[str] | None) -> "Ranges":
         separate = len(x.shape) == 2 and (names is not None or x.shape[1] <= _SEPARATE)
         flat = (chunk.reshape(len(chunk), -1).astype("float32") for chunk in chunks(x))
-        axis = 0 if separate else 1
-        ends = [(chunk.min(axis), chunk.max(axis)) for chunk in flat]
-        lows, highs = (
-            (np.stack if separate else np.concatenate)(end) for end in zip(*ends, strict=True)
-        )
         if not separate:
-            contrast = float(np.median(highs - lows))
-            return cls({"values": [float(lows.min()), float(highs.max())]}, contrast)
+            lows, highs = np.hstack([(chunk.min(axis=1), chunk.max(axis=1)) for chunk in flat])
+            bounds = _around(np.append(lows, highs), steps=100)
+            return cls({"values": bounds}, float(f"{np.median(highs - lows):.3g}"))
+        ends = np.vstack([_ends(chunk) for chunk in flat])
         names = names or [f"column {index}" for index in range(x.shape[1])]
-        bounds = np.stack([lows.min(axis=0), highs.max(axis=0)], axis=1).tolist()
-        return cls(dict(zip(names, bounds, strict=True)))
+        return cls({name: _around(each) for name, each in zip(names, ends.T, strict=True)})
 
     def oddities_of_table(self, cells: Mapping[str, pd.Series]) -> list[str]:
         found = []
@@ -88,3 +88,45 @@ class Ranges:
         ends = [lows.min(), highs.max(), *self.bounds[name]]
         shown = [np.datetime64(int(end // 1), "D") if dates else f"{end:.6g}" for end in ends]
         return "{} to {}, against {} to {} in training".format(*shown)
+
+
+def blurred(values: np.ndarray) -> np.ndarray:
+    """A value for each five neighbours: their mean, no more exact than they are alike.
+
+    Quantiles of these serve as those of the values do, and none of them is one row's own.
+
+    >>> blurred(np.array([1, 1, 1, 1, 1, 31_417, 35_020, 41_300, 47_111, 912_345])).tolist()
+    [1.0, 200000.0]
+    """
+    ordered = np.sort(values).astype("float64")
+    starts = np.arange(len(ordered) // _CROWD) * _CROWD
+    if not len(starts):
+        return ordered[:0]
+    ends = np.append(starts[1:], len(ordered))
+    spans = ordered[ends - 1] - ordered[starts]
+    step = _power_of_ten(np.where(spans > 0, spans, 1))
+    means = np.add.reduceat(ordered, starts) / (ends - starts)
+    return np.where(spans > 0, np.round(means / step) * step, ordered[starts])
+
+
+def _ends(rows: np.ndarray) -> np.ndarray:
+    """The few lowest and highest values of each column."""
+    if len(rows) <= 2 * _CROWD:
+        return rows
+    parted = np.partition(rows, [_CROWD - 1, -_CROWD], axis=0)
+    return np.vstack([parted[:_CROWD], parted[-_CROWD:]])
+
+
+def _around(values: np.ndarray, steps: int = 2) -> list[float]:
+    """Round numbers that enclose the values, at least so many `steps` of the rounding apart."""
+    low, high = float(values.min()), float(values.max())
+    step = _power_of_ten((high - low or 1) / steps)
+    if np.count_nonzero(values == low) < _CROWD:
+        low = np.floor(low / step) * step
+    if np.count_nonzero(values == high) < _CROWD:
+        high = np.ceil(high / step) * step
+    return [float(low), float(high)]
+
+
+def _power_of_ten(limit: ArrayLike) -> ArrayLike:
+    return 10.0 ** np.floor(np.log10(limit))

@@ -14,6 +14,8 @@ STOP = "."  # Every mark that ends a clause becomes this word.
 REACH = 5  # How many words apart a pair may stand.
 MAX_TERMS = 16_384
 MAX_TERMS_PER_TEXT = 512
+MIN_TEXTS = 5  # A term that fewer texts use may be somebody's name, so no model holds it.
+_STOCK_ANSWERS = 20  # A column of no more different texts is a list to choose from.
 EDITION = 2  # Of the rules below. A saved model keeps to the one that it was trained with.
 _CLAUSE_MARKS = {1: ".,;:!?\n\u3001\u3002\u060c\u061f\u0964"}
 _CLAUSE_MARKS[2] = _CLAUSE_MARKS[1] + "\u0f0d\u104a\u104b\u17d4\u17d5"
@@ -78,11 +80,20 @@ def terms(text: str, edition: int = EDITION) -> set[str]:
 
 
 def common_terms(texts: Sequence[str]) -> tuple[list[str], int]:
-    """The terms that several texts hold, commonest first, and how many a long text has."""
+    """The terms that many different texts hold, commonest first, and how many a long text has."""
+    different = list(dict.fromkeys(texts))
+    are_stock = len(different) <= _STOCK_ANSWERS
+    texts = texts if are_stock else different
     every = -(-sum(map(len, texts)) // _COUNTED_CHARACTERS) or 1
-    counts = collections.Counter(term for text in texts[::every] for term in terms(text))
-    ranked = sorted((-count, term) for term, count in counts.items() if count > 1)
+    texts = texts[::every] if are_stock else list({_bare(t): t for t in texts[::every]}.values())
+    counts = collections.Counter(term for text in texts for term in terms(text))
+    ranked = sorted((-count, term) for term, count in counts.items() if count >= MIN_TEXTS)
     vocabulary = [term for _, term in ranked[:MAX_TERMS]]
     known = set(vocabulary)
-    longest = np.quantile([len(terms(text) & known) for text in texts[::every]], 0.99)
+    longest = np.quantile([len(terms(text) & known) for text in texts], 0.99)
     return vocabulary, int(np.clip(longest, 1, MAX_TERMS_PER_TEXT))
+
+
+def _bare(text: str) -> str:
+    """What copies share that differ only in their case, spaces or marks."""
+    return " ".join(text.translate(word_table()).replace(STOP, "").split())

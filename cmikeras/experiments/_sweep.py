@@ -17,6 +17,7 @@ from cmikeras._core.checks import check_integer
 from cmikeras._core.devices import grow_gpu_memory
 from cmikeras._core.runs import run_once
 from cmikeras._core.types import Config, FilePath
+from cmikeras.experiments._code import code_digest
 
 Grid = Mapping[str, Sequence[object]] | Sequence[Mapping[str, object]]
 
@@ -38,9 +39,9 @@ def sweep(
         grid: Lists of values, of which every combination is run, or a list of settings.
         fixed: Further arguments of every run. Arrays are allowed, and count by their content.
         directory: Keeps each finished run, so that a killed sweep loses only the one in progress.
-            A run is reused only if the name of `run`, `version` and all of its arguments, their
-            defaults included, are the same. Pass everything that matters as an argument.
-        version: Change it when the code of `run` changes.
+            A run is reused only if its arguments, `version` and its code are the same: that of
+            `run`, and the functions, classes, values and versions of libraries that it names.
+        version: Change it when something else that matters changes, such as a file that is read.
         runs_per_process: If given, runs go to a child process that is replaced after this many.
             TensorFlow never frees a model's XLA programs, so this keeps a long sweep's memory flat.
         progress: Whether to show a progress bar.
@@ -66,12 +67,13 @@ def sweep(
         before = list(run.args) if isinstance(run, partial) else []
         arguments = dict(sorted(bound.kwargs.items())) | dict(bound.arguments)
         identities.append({"(run)": [name, version, before], **arguments})
-    rows = []
+    rows, code = [], None if folder is None else code_digest(run)
     quiet = {} if progress else {"disable": True}
     with contextlib.closing(_Runner(run, runs_per_process)) as runner:
         for index in tqdm(range(len(points)), unit="run", leave=False, **quiet):
             job = partial(runner, {**points[index], **(fixed or {})})
-            rows += [{**points[index], **row} for row in run_once(folder, identities[index], job)]
+            found = run_once(folder, identities[index], job, code=code)
+            rows += [{**points[index], **row} for row in found]
     return pd.DataFrame(rows)
 
 

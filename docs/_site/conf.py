@@ -16,7 +16,7 @@ release = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 extensions = ["myst_nb", "api_pages"]
 
 root_doc = "README"
-include_patterns = ["README.md", "docs/*.md", "docs/api/*.md", "notebooks/*.ipynb"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "docs/api/*.md", "notebooks/*.ipynb"]
 exclude_patterns = [".*", "build", "dist", "**/.ipynb_checkpoints"]
 
 myst_heading_anchors = 4

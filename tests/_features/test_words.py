@@ -17,7 +17,7 @@ WORDS = {
 
 
 def test_a_new_sentence_without_spaces_has_known_terms_in_the_export_too():
-    seen = pd.Series([food + good for food, good, _ in WORDS.values()] * 2)
+    seen = pd.Series([food + good for food, good, _ in WORDS.values()] * 5)
     new = pd.Series([today + good + food for food, good, today in WORDS.values()])
     feature = Text.fit(Column("text", "text"), seen, embedded=0)
     found = np.zeros((len(new), feature.width))

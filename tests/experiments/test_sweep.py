@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -60,6 +62,67 @@ def test_released_sweep_files_are_still_found(tmp_path, fixtures):
     shutil.copytree(fixtures / "sweep", tmp_path / "sweep")
     assert sweep(tmp_path / "sweep")["total"].tolist() == [3, 6, 9]
     assert not CALLS
+
+    def scaled_sum(scale, data, offset=0):
+        return {"total": 0}
+
+    scaled_sum.__qualname__ = "scaled_sum"
+    options = {"fixed": {"data": np.array([1, 2], "int64")}, "directory": tmp_path / "sweep"}
+    assert not experiments.sweep(scaled_sum, {"scale": [1, 2, 3]}, **options)["total"].any()
+    assert sweep(tmp_path / "sweep")["total"].tolist() == [3, 6, 9] and not CALLS
+
+
+SCRIPT = """
+import functools
+import numpy as np
+RATE, SETTINGS, DATA, CALLS = 1, {"depth": 10}, np.array([100]), []
+class Model:
+    def fit(self): return 1000
+@functools.cache
+def helper(kind="b"): return 10_000 * (kind in {"a", "b", "c"})
+def make(bonus):
+    def train(seed):
+        CALLS.append(seed)
+        return {"y": RATE + SETTINGS["depth"] + DATA[0] + Model().fit() + helper() + bonus + 0}
+    return train
+train = make(100_000)
+"""
+
+
+def swept(script, directory):
+    exec(script, names := {"__name__": "script"})
+    table = experiments.sweep(names["train"], {"seed": [0]}, directory=directory, progress=False)
+    return table.y.item(), bool(names["CALLS"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("+ 0}", "+ 7}"),
+        ("= 1,", "= 2,"),
+        (": 10}", ": 20}"),
+        ("[100]", "[200]"),
+        ("return 1000", "return 2000"),
+        ("10_000", "20_000"),
+        ('kind="b"', 'kind="d"'),
+        ("100_000", "200_000"),
+    ],
+)
+def test_results_of_other_code_are_kept_but_not_returned(tmp_path, old, new):
+    assert swept(SCRIPT, tmp_path) == (111_111, True)
+    assert swept(SCRIPT.replace(old, new), tmp_path) == swept(SCRIPT.replace(old, new), None)
+    assert swept(f"# A comment.\n{SCRIPT}\nUNUSED = 1", tmp_path) == (111_111, False)
+
+
+def test_a_new_process_resumes_until_a_module_of_the_users_changes(tmp_path, monkeypatch):
+    script = SCRIPT.replace("CALLS.append", "import mine; CALLS.append")
+    (tmp_path / "mine.py").write_text("BONUS = 0")
+    start = "import cmikeras; cmikeras.experiments.sweep(train, {'seed': [0]}, directory='runs')"
+    subprocess.run([sys.executable, "-c", script + start], cwd=tmp_path, check=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert swept(script, tmp_path / "runs") == (111_111, False)
+    (tmp_path / "mine.py").write_text("BONUS = 1")
+    assert swept(script, tmp_path / "runs") == (111_111, True)
 
 
 def test_settings_that_cannot_identify_a_run_are_refused(tmp_path):
