@@ -120,12 +120,13 @@ def _ends(rows: np.ndarray) -> np.ndarray:
 def _around(values: np.ndarray, steps: int = 2) -> list[float]:
     """Round numbers that enclose the values, at least so many `steps` of the rounding apart."""
     low, high = float(values.min()), float(values.max())
-    step = _power_of_ten((high - low or 1) / steps)
-    if np.count_nonzero(values == low) < _CROWD:
-        low = np.floor(low / step) * step
-    if np.count_nonzero(values == high) < _CROWD:
-        high = np.ceil(high / step) * step
-    return [float(low), float(high)]
+    bounds = []
+    for end, outwards in ((low, np.floor), (high, np.ceil)):
+        # Its first digit stays, or values in a far smaller unit would lie within a bound of 0.
+        step = _power_of_ten(min((high - low or 1) / steps, abs(end) or 1))
+        is_shared = np.count_nonzero(values == end) >= _CROWD
+        bounds.append(end if is_shared else float(outwards(end / step) * step))
+    return bounds
 
 
 def _power_of_ten(limit: ArrayLike) -> ArrayLike:

@@ -79,7 +79,7 @@ def test_predict_warns_of_rows_unlike_those_of_training(result, change, message)
 def test_the_preprocessor_knows_only_the_training_rows():
     frame = pd.DataFrame({"x": [1, 3, 1000, np.nan], "kind": pd.Categorical(list("aabb"))})
     columns = [Column("x", "number"), Column("kind", "category")]
-    fitted = Preprocessor.fit(frame, columns, np.array([0, 1]))
+    fitted = Preprocessor.fit(frame, columns, np.tile([0, 1], 5))
     assert fitted.transform(frame, progress=False).tolist() == [[1, 1], [3, 1], [1000, 0], [2, 0]]
 
 
@@ -88,7 +88,7 @@ def test_tensorflow_prepares_dates_and_texts_as_numpy_does():
     texts = ["Café, CAFE\u0301 don't", "很好吃。不好", "", "a b c d e f g\na-b 👍 ﬁne"]
     frame = pd.DataFrame({"day": np.array(dates, "datetime64[s]"), "note": texts})
     columns = [Column("day", "date"), Column("note", "text")]
-    fitted = Preprocessor.fit(frame, columns, np.tile(np.arange(4), 2))
+    fitted = Preprocessor.fit(frame, columns, np.tile(np.arange(4), 5))
     x, serving = fitted.transform(frame, progress=False), fitted.in_graph(Graph())
     assert x[:2, 2].tolist() == [3, 2]  # A Thursday and a Wednesday.
     assert {"a f", "好 很", "café dont".replace("é", "e\u0301")} <= {*fitted.features[1].vocabulary}
