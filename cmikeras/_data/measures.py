@@ -115,7 +115,10 @@ def read_numbers(table: Table, name: str) -> np.ndarray:
 
 
 def in_ranges(numbers: np.ndarray, cells: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each row's range, and the ranges' names, as the `cells` spell their ends."""
+    """Each row's range, and the ranges' names, as the `cells` spell their ends.
+
+    The names are stored in models, so they leave out the extremes, which single rows hold.
+    """
 
     def spelled(row: int) -> str:
         text = cell_text(cells.iloc[row])
@@ -125,6 +128,8 @@ def in_ranges(numbers: np.ndarray, cells: pd.Series) -> tuple[np.ndarray, list[s
     codes, names = quartiles(numbers), []
     for code in range(codes.max() + 1):
         rows = np.flatnonzero(codes == code)
-        ends = dict.fromkeys([rows[numbers[rows].argmin()], rows[numbers[rows].argmax()]])
-        names.append(" to ".join(map(spelled, ends)))
+        low, high = rows[numbers[rows].argmin()], rows[numbers[rows].argmax()]
+        first = spelled(low) if code else "lowest"
+        last = spelled(high) if code < codes.max() else "highest"
+        names.append(spelled(low) if low == high else f"{first} to {last}")
     return codes.astype("int32"), names

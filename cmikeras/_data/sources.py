@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -14,8 +15,7 @@ from cmikeras._core.roles import Names, as_names
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data import arrays, splits, tables
 from cmikeras._data.cells import fold
-from cmikeras._data.class_folders import read_class_folders
-from cmikeras._data.image_names import find_images
+from cmikeras._data.image_names import find_images, list_images
 from cmikeras._data.matching import check_rows, match_rows
 from cmikeras._data.rows import Subset
 from cmikeras._data.sheets import Expected
@@ -23,6 +23,8 @@ from cmikeras._data.table_files import TABLE_SUFFIXES, is_parquet_folder, read_t
 from cmikeras._data.tables import Table
 
 _SPLIT_COLUMNS = ("split", "partition", "subset")
+_LABEL = "label"
+_PARTS = {"train": "train(ing)?", "validation": "val(id|idation)?|dev", "test": "test(ing)?"}
 
 LabelSource: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame | FilePath | None
 
@@ -198,8 +200,46 @@ def _label_table(
         found = [path for path in inputs.iterdir() if path.suffix.lower() in (".csv", ".tsv")]
         if len(found) == 1:
             return read_table(found[0], encoding=encoding)
-        return read_class_folders(inputs)
+        return _read_class_folders(inputs)
     raise ValueError(f"It is unclear where the labels of {source} are. Give `labels` (--labels).")
+
+
+def _read_class_folders(folder: Path) -> Table:
+    """Of oak/1.png or train/oak/1.png: `file`, `label`, and perhaps `split` and `subfolder`."""
+    files = list_images(folder)
+    places = [name.split("/")[:-1] for name in files]
+    shared = len(os.path.commonprefix(places))  # noqa: RUF071
+    levels = pd.DataFrame([dict(enumerate(place[shared:])) for place in places])
+    columns, holds = {"file": pd.Series(files, dtype=object)}, "folder for a class"
+    for level in levels.columns[:2]:
+        parts = levels[level].map({name: _part(name) for name in levels[level].dropna().unique()})
+        if "train" in set(parts) and parts.nunique() > 1:
+            columns["split"], holds = parts, "folders for a part of the split and a class"
+            levels = levels.drop(columns=level)
+            break
+    columns |= dict(zip((_LABEL, "subfolder"), (levels[each] for each in levels), strict=False))
+    frame = pd.DataFrame(columns)
+    placed = frame.filter(["split", _LABEL]).notna().all(axis=1)
+    if _LABEL not in frame or frame[_LABEL][placed].nunique() < 2:
+        raise ValueError(
+            f"It is unclear where the labels of {folder} are. Give `labels` (--labels), or put the "
+            "images of each class in a folder of their own."
+        )
+    notes = [f"The classes of {_LABEL!r} are the names of the folders in {folder}."]
+    if not placed.all():
+        astray = frame.file[~placed]
+        notes.append(
+            f"Images outside the {holds} were left out: {len(astray):,}, as {astray.iloc[0]}."
+        )
+    table = tables.from_columns(frame[placed].reset_index(drop=True), f"the folders of {folder}")
+    return dataclasses.replace(table, notes=tuple(notes), target=_LABEL)
+
+
+def _part(name: str) -> str | None:
+    """Of names such as "Training" and "seg_test"."""
+    words = re.findall("[a-z]+", name.lower())
+    found = [part for part, form in _PARTS.items() if any(re.fullmatch(form, w) for w in words)]
+    return found[0] if len(found) == 1 else None
 
 
 def _split_table(

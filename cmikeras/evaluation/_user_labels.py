@@ -7,19 +7,41 @@ import pandas as pd
 
 from cmikeras._core.attributes import CONTINUOUS, Attributes, check_labels, check_names
 from cmikeras._core.groups import quartiles
+from cmikeras._core.levels import minus_one_is_level
 from cmikeras._core.types import ArrayLike
 
 Declared = int | str | None  # What `attributes` says of a label, if anything.
 
 
 def as_columns(labels: Mapping[str, ArrayLike], given: Attributes) -> dict[str, pd.Series]:
-    labels = dict(labels.items()) if isinstance(labels, pd.DataFrame) else labels
+    is_table = isinstance(labels, pd.DataFrame)  # In a model's arrays, -1 is always missing.
+    labels = dict(labels.items()) if is_table else labels
     check_names(labels, given or None, "labels")
     columns: dict[str, pd.Series] = {}
     for name in given or labels:
         rows = len(next(iter(columns.values()))) if columns else None
         columns[name] = as_column(labels[name], f"`labels['{name}']`", rows)
+    for name in columns if is_table and not given else ():
+        _check_minus_one(name, columns)
     return columns
+
+
+def _check_minus_one(name: str, columns: Mapping[str, pd.Series]) -> None:
+    """-1 is missing, unless the other labels follow it as they would a class."""
+    if set(columns[name].dropna().unique()) != {-1, 0, 1}:
+        return
+    others = [
+        quartiles(each.to_numpy())
+        if is_amount(each, None)
+        else pd.factorize(each.mask(each == -1))[0]
+        for other, each in columns.items()
+        if other != name
+    ]
+    if minus_one_is_level(columns[name].to_numpy(float), *others):
+        raise ValueError(
+            f"`labels['{name}']` holds -1, 0 and 1, so -1 could be a class or a missing label. "
+            "Write NaN for missing labels. If it is a class, add 1 to the labels and predictions."
+        )
 
 
 def as_column(values: ArrayLike, where: str, rows: int | None) -> pd.Series:

@@ -154,9 +154,9 @@ def test_a_nuisance_and_a_subject_are_no_features():
 @pytest.mark.parametrize(
     ("column", "ranges"),
     [
-        (18 + ROW // 4 % 50, ["18 to 30", "31 to 42", "43 to 55", "56 to 67"]),
-        (np.where(ROW < 500, 0, ROW / 4), ["0", "125 to 149.5"]),
-        (np.minimum(ROW, 40), ["0 to 39", "40"]),
+        (18 + ROW // 4 % 50, ["lowest to 30", "31 to 42", "43 to 55", "56 to highest"]),
+        (np.where(ROW < 500, 0, ROW / 4), ["0", "125 to highest"]),
+        (np.minimum(ROW, 40), ["lowest to 39", "40"]),
         (ROW // 2 % 3, ["0", "1", "2"]),
     ],
 )
@@ -168,7 +168,9 @@ def test_a_numeric_nuisance_is_cut_into_stated_ranges(column, ranges):
     assert task.groups.labels["age"][599] == -1
     for code, name in enumerate(ranges):
         held = column[task.groups.labels["age"] == code]
-        assert {held.min(), held.max()} == set(map(float, name.split(" to ")))
+        extremes = {"lowest": np.nanmin(column), "highest": np.nanmax(column)}
+        ends = {float(extremes.get(end, end)) for end in name.split(" to ")}
+        assert {held.min(), held.max()} == ends
 
 
 @pytest.mark.parametrize("split", [None, np.where(ROW < 480, "train", "test")])

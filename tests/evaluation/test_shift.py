@@ -140,3 +140,12 @@ def test_numbers_keep_their_order_unless_the_link_shows_them_to_be_codes():
     speaker = np.where(random.random(3000) < 0.7, y, other)
     report = shift_report({"y": y, "speaker": np.array([2, 0, 4, 1, 3])[speaker]}, {"y": speaker})
     assert report.accuracy_at(1) == pytest.approx(1)
+
+
+def test_a_minus_one_that_goes_with_the_target_is_not_taken_for_a_gap():
+    y = np.arange(600) % 2
+    mood = np.where(np.arange(600) % 5, 2 * y - 1, 0)
+    with pytest.raises(ValueError, match=r"'mood'.*class or a missing label"):
+        shift_report(pd.DataFrame({"y": y, "mood": mood}), {"y": y})
+    hidden = np.where(np.arange(600) % 3, np.arange(600) // 2 % 2, -1)
+    assert len(shift_report(pd.DataFrame({"y": y, "mood": hidden}), {"y": y}).groups) == 4
