@@ -47,8 +47,9 @@ class Number(Feature):
     ) -> None:
         """Write each feature's parts and its flag into `out`, from its column in `starts` on."""
         gaps = np.isnan(values)
-        filled = np.where(gaps, np.array([each.fill for each in features]), values)
-        parts = cls.parts(filled, np.array([each.column.centre for each in features]))
+        if gaps.any():
+            values = np.where(gaps, np.array([each.fill for each in features]), values)
+        parts = cls.parts(values, np.array([each.column.centre for each in features]))
         for index, part in enumerate(parts):
             out[:, starts + index] = part
         flagged = np.array([each.flags_gaps for each in features])

@@ -47,7 +47,7 @@ class Preprocessor:
         step = max(1, _BLOCK_CELLS // len(frame))
         for some in (numeric[at : at + step] for at in range(0, len(numeric), step)):
             names = [column.name for column in some]
-            values = frame[names].to_numpy().T.take(rows, axis=1).T
+            values = frame[names].to_numpy().T.take(np.sort(rows), axis=1).T
             numbers |= dict(zip(names, Number.fit(some, values, flag_gaps=flag_gaps), strict=True))
 
         def fit_one(column: Column) -> Feature:
@@ -81,22 +81,29 @@ class Preprocessor:
     def transform(self, frame: Mapping[str, pd.Series], *, progress: bool) -> np.ndarray:
         rows = len(frame[self.columns[0].name])
         x = np.zeros((rows, sum(feature.width for feature in self.features)), "float32")
-        numbers, starts = [], []
+        self._fill_in_numbers(frame, x)
         for feature, place in self.places():
             if feature.column.kind in NUMERIC:
-                numbers.append(feature)
-                starts.append(place.start)
                 continue
             cells, out = frame[feature.column.name], x[:, place]
             if self.text_model and feature.embedded:
                 out[:, : feature.embedded] = self.text_model.embed(list(cells), progress=progress)
             feature.transform(cells, out[:, feature.embedded :])
-        if numbers:
-            block = pd.DataFrame(frame, copy=False)[[each.column.name for each in numbers]]
-            step = max(1, _BLOCK_CELLS // len(numbers))
-            for some in (slice(at, at + step) for at in range(0, rows, step)):
-                Number.fill_in(numbers, block.iloc[some].to_numpy(), x[some], np.array(starts))
         return x
+
+    def _fill_in_numbers(self, frame: Mapping[str, pd.Series], x: np.ndarray) -> None:
+        """All numeric columns at once. The rest of `x` becomes zeros."""
+        places = [(each, at.start) for each, at in self.places() if each.column.kind in NUMERIC]
+        if not places:
+            return
+        features, starts = zip(*places, strict=True)
+        block = pd.DataFrame(frame, copy=False)[[each.column.name for each in features]]
+        step = max(1, _BLOCK_CELLS // x.shape[1])
+        for start in range(0, len(x), step):
+            values = (block if len(x) <= step else block.iloc[start : start + step]).to_numpy()
+            out = np.zeros((len(values), x.shape[1]), x.dtype, order="F")  # As a frame lies.
+            Number.fill_in(features, values, out, np.array(starts))
+            x[start : start + step] = out
 
     def in_graph(self, graph: Graph) -> Callable[[Mapping[str, Tensor]], Tensor]:
         """`transform` in TensorFlow, from a dict of raw columns."""

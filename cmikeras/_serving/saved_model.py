@@ -93,12 +93,11 @@ def _signature(card: Card, dtype: str) -> Tensor:
     import tensorflow as tf
 
     if card.columns:
-        words = {each.name for each in card.typed_columns if each.kind not in _NUMERIC}
+        dtypes = {each.name: "float64" for each in card.typed_columns if each.centre}
+        dtypes |= {each.name: "string" for each in card.typed_columns if each.kind not in _NUMERIC}
         shapes = {each.name: [None, each.size] for each in card.typed_columns if each.size}
         return {
-            column: tf.TensorSpec(
-                shapes.get(column, [None]), "string" if column in words else "float32", name
-            )
+            column: tf.TensorSpec(shapes.get(column, [None]), dtypes.get(column, "float32"), name)
             for column, name in _identifiers(card.columns).items()
         }
     if card.from_image_files:

@@ -259,6 +259,11 @@ def test_numbers_that_look_like_serial_dates_are_noted():
     assert not noted(load(CLEAN.assign(wage=serials, days=ROW % 30)), "serial")
 
 
+def test_a_folder_of_parquet_parts_is_one_table(tmp_path):
+    in_parts(TYPED, tmp_path)
+    assert load(tmp_path).digest == load(TYPED.sort_values("farm", kind="stable")).digest
+
+
 def test_nested_columns_and_long_ids_are_the_same_in_parquet_and_json(tmp_path):
     rows = [{"id": 2**53 + 1, "m": {"a": {"b": 1}}}, {"id": None, "m": {"a": {"b": 2}}}]
     parquet.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")

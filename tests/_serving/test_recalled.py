@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import cmikeras
 
@@ -119,6 +120,16 @@ def test_json_may_leave_out_a_key_that_had_gaps(model, tmp_path):
     (tmp_path / "new.jsonl").write_text(json.dumps(row))
     with pytest.raises(ValueError, match="names the column 'stamp'"):
         model.predict(tmp_path / "new.jsonl")
+
+
+def test_the_export_centres_and_finds_gaps_as_predict_does(model, tmp_path):
+    cells = {name: tf.constant(NEW[name].astype(str).tolist()) for name in NEW.columns[:4]}
+    cells["wait"] = tf.constant(NEW.wait.dt.total_seconds(), "float32")
+    cells["stamp"] = tf.constant(NEW.stamp, "float64")
+    cells["score"] = tf.constant(NEW.score.fillna(-9999), "float32")
+    served = tf.saved_model.load(model.export(tmp_path / "serving"))
+    found = served.serve(cells)["y_probabilities"][:, 1]
+    np.testing.assert_allclose(found, chances(model, NEW), atol=1e-4)
 
 
 def test_no_two_threads_are_in_pandas_warning_filters_at_once(model, monkeypatch):
