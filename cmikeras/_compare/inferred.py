@@ -16,7 +16,7 @@ from cmikeras._data.task import Groups, Task
 from cmikeras._encoders.preparation import Preparation
 from cmikeras._findings.discovery import Discovery, discover
 from cmikeras._findings.examples import Example, Gallery
-from cmikeras._findings.vectors import dense_vectors, embeddings, table_vectors
+from cmikeras._findings.vectors import embeddings, views
 
 _PICTURES, _TEXTS = 9, 2
 _SHOWN_GROUPS = 12
@@ -63,8 +63,9 @@ def check_discover(discover: object, task: Task) -> None:
 
 def infer_groups(task: Task, raw: Task, preparation: Preparation) -> tuple[Task, Inferred]:
     """`raw` is the task before the `preparation`. The user's nuisances then serve only to score."""
-    vectors = dense_vectors(raw, embeddings(task, preparation))
-    discovery = discover(raw, table_vectors(raw) if vectors is None else vectors)
+    known = next(iter(raw.targets.values())).values.copy()
+    known[raw.split["test"]] = -1
+    discovery = discover(target=known, **views(raw, embeddings(task, preparation)))
     found, (target,) = discovery.candidate, task.targets
     classes = Groups({target: task.groups.labels[target]}, {target: task.groups.classes[target]})
     groups = Groups(

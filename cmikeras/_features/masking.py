@@ -8,7 +8,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -35,12 +35,14 @@ def read_terms(terms: Terms) -> TermSets:
     """
     if terms is None:
         return {}
-    given = _read_file(terms) if isinstance(terms, str | os.PathLike) else terms
+    given: Any = _read_file(terms) if isinstance(terms, str | os.PathLike) else terms
     sets, owners = {}, dict[str, str]()
     for name, words in (given if isinstance(given, Mapping) else {"terms": given}).items():
         is_list = isinstance(words, Iterable) and not isinstance(words, str | Mapping)
-        listed = list(words) if is_list else [None]
-        if not all(isinstance(each, str) and re.search(r"\w", each) for each in [name, *listed]):
+        listed: list[Any] = list(words) if is_list else []
+        if not is_list or not all(
+            isinstance(each, str) and re.search(r"\w", each) for each in [name, *listed]
+        ):
             raise ValueError(
                 "`terms` (--terms) must map names to lists of words, such as {'religion': "
                 f"['Muslim', 'Jewish']}}. Received: {words!r:.80} for {name!r}."
@@ -65,7 +67,7 @@ def _plain(word: str) -> str:
     return " ".join(word.split())
 
 
-def _read_file(value: FilePath) -> object:
+def _read_file(value: FilePath) -> Any:
     path = existing_path(value, "`terms`")
     try:
         if path.suffix.lower() == ".json":

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from PIL import ExifTags, Image
 
+from cmikeras._core.types import ArrayLike
 from cmikeras._data.limits import IMAGE_SIZES
 from cmikeras._data.rows import chunks
 from cmikeras._data.task import Inputs
@@ -14,7 +15,7 @@ from cmikeras._findings.candidate import Candidate, of_codes, of_numbers
 PREFIX = "image:"
 _COLOURS = np.array(["redder", "greener", "bluer"])
 _SMALL = 32  # Pixels a side that are enough for all but sharpness.
-_THUMBNAIL = 8
+_THUMBNAIL, _OUTLINE, _DIRECTIONS = 8, 6, 8
 _SAMPLED = 256
 _TINY = 1e-6
 _TURNED = (5, 6, 7, 8)  # EXIF orientations that swap the sides.
@@ -40,16 +41,32 @@ def as_pixels(images: np.ndarray, black: float, white: float) -> np.ndarray:
     return pixels.reshape(*images.shape[:3], -1)
 
 
-def thumbnails(inputs: Inputs) -> np.ndarray:
+def thumbnails(images: ArrayLike) -> np.ndarray:
     """Each image as a vector of block means: what stands in for an embedding."""
-    edges = [np.linspace(0, side, _THUMBNAIL + 1).astype(int) for side in inputs.x.shape[1:3]]
+    return np.concatenate([_block_sums(chunk, _THUMBNAIL) for chunk in chunks(images)])
+
+
+def outlines(images: ArrayLike) -> np.ndarray:
+    """Histograms of the edges' directions (HOG), in which a linear model can see shapes."""
     parts = []
-    for chunk in chunks(inputs.x):
-        blocks = chunk.astype("float32")
-        for axis, each in enumerate(edges, 1):
-            blocks = np.add.reduceat(blocks, each[:-1], axis)
-        parts.append(blocks.reshape(len(chunk), -1))
+    for chunk in chunks(images):
+        light = chunk.reshape(*chunk.shape[:3], -1).mean(axis=3, dtype="float32")
+        down, across = np.gradient(light, axis=(1, 2))
+        turns = np.round(np.arctan2(down, across) / np.pi * _DIRECTIONS) % _DIRECTIONS
+        strength = np.hypot(down, across)
+        sums = [_block_sums(strength * (turns == each), _OUTLINE) for each in range(_DIRECTIONS)]
+        histograms = np.stack(sums, axis=2)  # (rows, blocks, directions)
+        totals = histograms.sum(axis=2, keepdims=True)
+        floor = totals.mean(axis=1, keepdims=True) + _TINY
+        parts.append(np.sqrt(histograms / (totals + floor)).reshape(len(chunk), -1))
     return np.concatenate(parts)
+
+
+def _block_sums(images: np.ndarray, count: int) -> np.ndarray:
+    blocks = images.astype("float32")
+    for axis, side in enumerate(images.shape[1:3], 1):
+        blocks = np.add.reduceat(blocks, np.linspace(0, side, count + 1).astype(int)[:-1], axis)
+    return blocks.reshape(len(images), -1)
 
 
 def property_candidates(inputs: Inputs) -> Iterator[Candidate]:

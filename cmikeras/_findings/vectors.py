@@ -7,6 +7,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
+from cmikeras._core.types import Config
 from cmikeras._data.rows import whole
 from cmikeras._data.task import Task
 from cmikeras._data.vectors import vector_matrix
@@ -38,11 +39,24 @@ def dense_vectors(raw: Task, embedded: np.ndarray | None) -> np.ndarray | None:
         parts = [vector_matrix(raw.inputs.x[each.name], each.size) for each in columns]
         return np.hstack(parts) if parts else None
     if pictures.are_pictures(raw.inputs):
-        return pictures.thumbnails(raw.inputs)
+        return pictures.thumbnails(raw.inputs.x)
     return whole(raw.inputs.x).reshape(len(raw.inputs.x), -1).astype("float32", copy=False)
 
 
-def table_vectors(raw: Task) -> np.ndarray:
+def views(raw: Task, embedded: np.ndarray | None) -> Config:
+    """The rows as `discover` takes them: its arguments, but for the target."""
+    vectors, inputs = dense_vectors(raw, embedded), raw.inputs
+    names = [each.name for each in inputs.features if each.kind in ("category", "boolean")]
+    has_pixels = embedded is None and pictures.are_pictures(inputs)
+    return {
+        "vectors": _table_vectors(raw) if vectors is None else vectors,
+        "subjects": raw.subjects,
+        "images": inputs.x if has_pixels else None,
+        "categories": {name: pd.factorize(inputs.x[name])[0] for name in names if inputs.is_typed},
+    }
+
+
+def _table_vectors(raw: Task) -> np.ndarray:
     """A table's numbers as they are, its categories one-hot, and the main axes of its terms."""
     parts = []
     for column in raw.inputs.features:

@@ -4,7 +4,7 @@ import dataclasses
 import io
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
@@ -90,6 +90,7 @@ class UserModel:
 
     def __call__(self, x: ArrayLike) -> np.ndarray | pd.DataFrame:
         """The outputs for rows like those of `self.x`, a batch at a time."""
+        batches: Iterable[ArrayLike]
         if isinstance(x, pd.DataFrame | list):
             batches = (x[start : start + _BATCH] for start in range(0, len(x), _BATCH))
         else:

@@ -3,9 +3,8 @@ import pandas as pd
 import pytest
 
 import cmikeras
-from cmikeras._data.loading import load_task
 from cmikeras._findings.discovery import discover
-from cmikeras._findings.vectors import table_vectors
+from cmikeras._findings.pictures import thumbnails
 
 
 def draw(*, shortcut=4.0, signal=2.0, agreement=0.93, flipped=0.0, rows=3000):
@@ -21,13 +20,9 @@ def draw(*, shortcut=4.0, signal=2.0, agreement=0.93, flipped=0.0, rows=3000):
     return x, y ^ (random.random(rows) < flipped), place
 
 
-def discovery(x, y):
-    return discover(load_task(x, {"y": y}, target="y"), x)
-
-
 def test_the_groups_of_a_shortcut_are_recovered():
     x, y, place = draw()
-    found = discovery(x, y)
+    found = discover(x, y)
     assert found.doubt is None
     assert abs(np.corrcoef(found.candidate.codes, place)[0, 1]) > 0.9
 
@@ -37,24 +32,35 @@ def test_the_groups_of_a_shortcut_are_recovered():
     [
         ({"shortcut": 0, "signal": 6, "flipped": 0.15}, "mislabelled"),
         ({"shortcut": 0, "signal": 1.8, "flipped": 0.02}, "mislabelled"),
-        ({"agreement": 0.5}, "cluster of their own|nothing to gain"),
-        ({"agreement": 1.0, "shortcut": 8}, "too few|cluster of their own"),
+        ({"agreement": 0.5}, "No clusters"),
+        ({"agreement": 1.0, "shortcut": 8}, "too few|No clusters"),
     ],
 )
 def test_groups_that_are_no_shortcut_are_doubted(settings, reason):
-    assert pd.Series([discovery(*draw(**settings)[:2]).doubt]).str.contains(reason).item() is True
+    assert pd.Series([discover(*draw(**settings)[:2]).doubt]).str.contains(reason).item() is True
 
 
-def test_groups_that_restate_a_category_are_left_to_the_user():
-    x, y, place = draw()
-    table = pd.DataFrame(x).add_prefix("x").assign(y=y, site=np.where(place, "a", "b"))
-    task = load_task(table, target="y")
-    assert "restate the column 'site'" in discover(task, table_vectors(task)).doubt
+def test_a_shortcut_in_pixels_is_told_from_noise_by_the_shapes():
+    """The class is the direction of fine stripes, which thumbnails do not show."""
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=600)
+    bright = y ^ (random.random(600) < 0.1)
+    stripes = np.tile([0, 0, 0.5, 0.5], (32, 8))
+    images = random.normal(np.array([stripes, stripes.T])[y] + 2 * bright[:, None, None])
+    assert "mislabelled" in discover(thumbnails(images), y).doubt
+    found = discover(thumbnails(images), y, images=images)
+    assert found.doubt is None and abs(np.corrcoef(found.candidate.codes, bright)[0, 1]) > 0.99
 
 
 def run(tmp_path, x, labels, **options):
     quick = {"encoder": "linear", "methods": ["base", "balanced", "weights"], "progress": False}
     return cmikeras.compare(x, labels, target="y", discover=True, out=tmp_path, **quick, **options)
+
+
+def test_groups_that_restate_a_category_are_left_to_the_user(tmp_path):
+    x, y, place = draw(rows=1000)
+    table = pd.DataFrame(x).add_prefix("x").assign(y=y, site=np.where(place, "a", "b"))
+    assert "restate the column 'site'" in run(tmp_path, table, None).recommendation
 
 
 def test_compare_cures_the_shortcut_and_true_labels_only_score(tmp_path):
