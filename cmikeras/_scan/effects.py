@@ -37,13 +37,14 @@ def measure_effects(
     """For the candidates that can be changed alone. A column that the model lacks has none."""
     effects = {each.name: Effect(0.0) for each in candidates if each.kind == "column"}
     if not isinstance(user.x, pd.DataFrame):
-        return effects
+        # A column may say what an image shows, and that cannot be changed alone.
+        return effects if len(user.x.shape) == 2 else {}
     rows = np.random.default_rng(0).permutation(rows)
     names = {fold(name): name for name in user.x.columns}
     sample = user.x.iloc[rows[: np.clip(_ALL_ROWS // len(names), *_ROWS)]]
     prober = _Prober(user, task, sample)
+    texts = terms.text_columns(task)
     for each in candidates:
-        texts = terms.text_columns(task)
         if each.kind == "column" and fold(each.name) in names:
             effects[each.name] = prober.of_column(names[fold(each.name)], rows)
         elif each.kind == "term":

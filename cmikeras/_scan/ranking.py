@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 from scipy.stats.contingency import expected_freq
 
 from cmikeras._findings import pictures
@@ -246,6 +246,9 @@ def _agree(first: _Sample, second: _Sample, one_way: bool) -> bool:
     counts = pair_counts(first.codes.clip(0), second.codes)
     if not counts.any():
         return False
-    entropies = [stats.entropy(counts.sum(axis=axis)) for axis in (0, 1)]
-    shared = sum(entropies) - stats.entropy(counts.ravel())
-    return min(entropies) > 0 and shared >= _SAME_INFORMATION * (min if one_way else max)(entropies)
+    shares = counts / counts.sum()
+    entropies = [special.entr(shares.sum(axis=axis)).sum() for axis in (0, 1)]
+    shared = sum(entropies) - special.entr(shares).sum()
+    return min(entropies) > 1e-9 and shared >= _SAME_INFORMATION * (min if one_way else max)(
+        entropies
+    )

@@ -83,8 +83,8 @@ def summary(findings: Sequence[Finding], scored: Scored, score: float, memorised
         named = (f"{e.candidate.name!r} ({e.dependence.value:.2f})" for e in used[:_NAMED])
         parts.append(
             f"Among rows with the same truth, its output {'also ' * bool(costly)}depends on "
-            f"{' and '.join(named)}. No cost of that shows in these rows, but it can where the "
-            "link to the target is another."
+            f"{', '.join(named)}. That shows no cost in these rows, but may have one where the "
+            "link to the target differs."
         )
     first = findings[0]
     if first.flagged and first.effect.value == 0:

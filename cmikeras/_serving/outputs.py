@@ -198,5 +198,6 @@ def _class_order(names: list[str], truth: Target, notes: list[str]) -> list[int]
         )
     order = _sorted_classes(truth)
     shown = [classes[code] for code in order]
-    notes.append(f"The columns of predictions were read as those of {shown}, in that order.")
+    if shown != list(range(len(shown))):
+        notes.append(f"The columns of predictions were read as those of {shown}, in that order.")
     return np.argsort(order).tolist()

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from cmikeras._core.groups import is_complete, select
+from cmikeras._core.levels import are_amounts
 from cmikeras._core.types import ArrayLike
 from cmikeras.evaluation._errors import MIN_SUPPORT, MIXES, Mixes
 from cmikeras.evaluation._intervals import Estimate
 from cmikeras.evaluation._user_labels import as_classes, as_column, as_numbers, as_ranges
 
-_MOST_CLASSES = 10  # A label with more different numbers is used as a number.
 _MAX_GROUPS = 256
 
 
@@ -58,8 +58,9 @@ def error_report(
     confidence: float,
 ) -> ErrorReport:
     codes, names, values = {}, {}, {}
+    ranges = [as_ranges(name, columns[name])[0] for name in predictions]
     for name, column in columns.items():
-        many = column.dtype.kind in "iuf" and column.nunique() > _MOST_CLASSES
+        many = column.dtype.kind in "iuf" and are_amounts(column.to_numpy(float), *ranges)
         if name in predictions or name in amounts or many:
             values[name] = as_numbers(column, f"`labels['{name}']`")
             codes[name], names[name] = as_ranges(name, column)

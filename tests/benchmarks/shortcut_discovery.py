@@ -3,7 +3,7 @@
 python tests/benchmarks/shortcut_discovery.py FOLDER OUT [PART ...]
 
 FOLDER is as in real_tasks.py. It also holds bar/ (Nam et al., 2020), with train/ and test/, and
-cad/ (Kaushik, Hovy and Lipton, 2020). The reports go into OUT.
+cad/ (Kaushik, Hovy and Lipton, 2020), and pacs/ as in heat_accuracy.py. The reports go into OUT.
 """
 
 import functools
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from heat_accuracy import ANIMALS, read_pacs
 from real_tasks import CLASSES, celeba, embedded, peer_inputs
 from sklearn.linear_model import LogisticRegression
 
@@ -85,10 +86,31 @@ def bar(folder, out):
     print(f"{result}\n\nTest accuracy:\n{right / labels['split'].count('test')}")
 
 
+def styles(folder, out):
+    """Nine in ten of one class are cartoons, and of the other paintings. The test rows are even."""
+    x, kinds, is_cartoon = read_pacs(folder / "pacs", 64)
+    tasks = {
+        "dogs, elephants": (["dog"], ["elephant"]),
+        "people, dogs": (["person"], ["dog"]),
+        "the rest, animals": (["person", "house", "guitar"], ANIMALS),
+    }
+    for title, (first, second) in tasks.items():
+        random, y = np.random.default_rng(0), np.isin(kinds, second)
+        split = random.choice(["train", "validation", "test"], len(y), p=[0.6, 0.15, 0.25])
+        kept = (y == is_cartoon) | (random.random(len(y)) < 0.11) | (split == "test")
+        kept &= y | np.isin(kinds, first)
+        labels = {"y": y[kept], "cartoon": is_cartoon[kept], "split": split[kept]}
+        options = {"labels": labels, "target": "y", "nuisance": "cartoon", "seeds": 1, "steps": 400}
+        methods = ["base", "balanced", "weights", "dfr"]
+        inferred = compare(out, x[kept], options, discover=True, methods=methods)
+        print(f"{title}, {kept.sum():,} pictures: {inferred.recommendation.splitlines()[0]}")
+        print(inferred.recommended, inferred.table.test_worst_group.round(3).to_dict(), flush=True)
+
+
 CURED = {name: CLASSES[name].make for name in ("blond", "over33", "census", "food")}
 CURED["smiling"] = lambda folder: celeba(folder, "Smiling")
 PARTS = {name: functools.partial(cure, make) for name, make in CURED.items()}
-PARTS |= {each.__name__: each for each in (attributes, snli, bar)}
+PARTS |= {each.__name__: each for each in (attributes, snli, bar, styles)}
 
 if __name__ == "__main__":
     for name in sys.argv[3:] or PARTS:
