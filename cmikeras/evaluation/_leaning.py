@@ -174,35 +174,45 @@ class _Numbers:
     def stake(self, values: np.ndarray, levels: np.ndarray) -> Stake:
         """Weights cannot pair a low number with a level that has only high ones. A regression can.
 
-        An error is a curve of the true number, plus an offset for the level, plus noise. Pairing
-        numbers and levels at random takes twice the covariance of the first two off its square.
-        What that misses, such as more noise at one level, is reweighted by cells.
+        An output is a curve of the true number, with an offset and a gain for the level, plus
+        noise. That gives the error of any number at any level. What it misses, such as more noise
+        at one level, is reweighted by cells.
         """
         kept = np.flatnonzero(levels >= 0)
+        outputs, target, strata = self._outputs[kept], self._target[kept], self.strata[kept]
         if len(kept) < 2:
             return Stake(np.nan, np.nan, np.nan)
-        codes = _fine_ranges(values[kept]) if values.dtype.kind == "f" else levels[kept]
-        fit = _Regression(self._curves.take(kept, axis=0), codes)
-        outputs, target = self._outputs[kept], self._target[kept]
-        by_curve, by_level = fit.parts(outputs)
-        errors, noise = outputs - target, outputs - by_curve - by_level
-        expected = errors - noise
-        by_curve, by_level = _centred(by_curve - target), _centred(by_level)
-
-        strata = self.strata[kept]
-        missed = errors**2 - expected**2
-        missed -= _means(missed, strata)[strata]
-        extra = _extra_weights(strata, levels[kept])
-        rises = extra * missed - 2 * by_curve * by_level
+        errors = outputs - target
         linked = np.sqrt(np.mean(errors**2))
         if linked <= _ROUNDING * target.std():
             return Stake(0.0, 0.0, float(linked))
+        codes = _fine_ranges(values[kept]) if values.dtype.kind == "f" else levels[kept]
+        fit = _Regression(self._curves.take(kept, axis=0), codes)
+        curve, offset = fit.parts(outputs, outputs)
+        centre = _means(curve, codes)[codes]
+        gain, leverage = _gains(curve - centre, outputs - curve - offset, codes)
+
+        # The expected error of row i's number at row j's level is `of_number[i] @ of_level[j]`.
+        of_number = np.stack([curve - target, np.ones(len(kept)), curve])
+        of_level = np.stack([np.ones(len(kept)), offset - gain * centre, gain])
+        expected = np.sum(of_number * of_level, axis=0)
+        over_levels = of_level @ of_level.T @ of_number / len(kept)
+        over_numbers = of_number @ of_number.T @ of_level / len(kept)
+        missed = errors**2 - expected**2
+        extra = _extra_weights(strata, levels[kept])
+        rises = np.sum(of_number * over_levels, axis=0) - expected**2
+        rises += extra * (missed - _means(missed, strata)[strata])
         unlinked = np.sqrt(max(linked**2 + rises.mean(), linked**2 / 100))
 
-        # Each row's influence: its own term, and its noise by way of the regression.
-        moved = extra * expected
-        through = fit.influence(-2 * (by_level + moved), -2 * (by_curve + moved))
-        effects = _centred(rises) + through * noise / np.sqrt(1 - fit.leverage)
+        # Each row's influence: its own terms, and its noise by way of the regression.
+        own = (1 + extra) * expected
+        on_gain = over_numbers[2] - centre * over_numbers[1] - own * (curve - centre)
+        through = np.bincount(codes, on_gain)[codes] * leverage
+        on_offset = over_numbers[1] - own
+        on_curve = over_levels[0] + over_levels[2] - (1 + gain) * own - gain * on_offset
+        through += sum(fit.parts(on_curve, on_offset))
+        noise = (errors - expected) / np.sqrt(1 - 1 / np.bincount(codes).clip(2)[codes])
+        effects = _centred(rises + np.sum(of_level * over_numbers, axis=0)) + 2 * through * noise
         effects = (effects / unlinked + _centred(errors**2) * (1 / unlinked - 1 / linked)) / 2
         variance = np.sum(effects**2)
         if self._subjects is not None:
@@ -221,19 +231,30 @@ class _Regression:
         self._means = self._average @ curves
         within = curves.T @ curves - (self._means.T * counts) @ self._means
         self._inverse = np.linalg.inv(within + 1e-3 * np.eye(len(within)))
-        self.leverage = 1 / counts.clip(2)[codes]
 
-    def parts(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's fitted value, as that of the curves and that of its level."""
-        means = self._average @ values
-        slopes = self._inverse @ ((values - means[self._codes]) @ self._curves)
-        return self._curves @ slopes, (means - self._means @ slopes)[self._codes]
+    def parts(self, on_curves: np.ndarray, on_levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Given the same values twice, each row's fitted curve and offset.
 
-    def influence(self, on_curves: np.ndarray, on_levels: np.ndarray) -> np.ndarray:
-        """How a sum of the `parts`, weighted by these two, changes with each row's value."""
+        Given weights for those two, the parts add up to how their weighted sum changes with each
+        row's value.
+        """
         means = self._average @ on_levels
         slopes = self._inverse @ ((on_curves - means[self._codes]) @ self._curves)
-        return self._curves @ slopes + (means - self._means @ slopes)[self._codes]
+        return self._curves @ slopes, (means - self._means @ slopes)[self._codes]
+
+
+def _gains(curve: np.ndarray, rest: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How much steeper the curve is at each row's level, and each row's say in that.
+
+    The levels' gains are drawn towards 0 as far as they differ by chance (empirical Bayes).
+    """
+    products, spreads = np.bincount(codes, curve * rest), np.bincount(codes, curve**2)
+    chance = np.bincount(codes, (curve * rest) ** 2)
+    signal = np.sum((products**2 - chance) / spreads.clip(1e-300)) / spreads.sum().clip(1e-300)
+    if signal <= _ROUNDING:
+        return np.zeros(len(codes)), np.zeros(len(codes))
+    totals = spreads + rest.var() / signal + 1e-300
+    return (products / totals)[codes], curve / totals[codes]
 
 
 def _centred(values: np.ndarray) -> np.ndarray:

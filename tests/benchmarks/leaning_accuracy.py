@@ -148,15 +148,20 @@ def read_abide(folder):
 
 
 def ages(folder, trials=500):
-    """Real ages and sites. A scan is its age's mean, plus the rest of a real one of its site."""
+    """Real ages and sites. A scan is its age's mean, plus the rest of a real one of its site.
+
+    The models are trained on half of the real scans, and the other half lend their rests.
+    """
     age, site, x = read_abide(folder)
-    sizes = np.bincount(site)
+    by_site = np.argsort(site, kind="stable")
+    train, lent = by_site[::2], by_site[1::2]
+    sizes = np.bincount(site[lent])
 
     def curve(years):
         return np.polynomial.polynomial.polyvander(np.log(years / 15), 3)[:, 1:]
 
     slopes = np.linalg.lstsq(np.hstack([curve(age), np.eye(len(sizes))[site]]), x)[0][:3]
-    by_site = (x - curve(age) @ slopes)[np.argsort(site)]
+    rests = (x - curve(age) @ slopes)[lent]
 
     def world(random, rows):
         people = random.integers(len(age), size=rows)
@@ -165,18 +170,18 @@ def ages(folder, trials=500):
     def scanned_by(model):
         def outputs(random, y, c):
             donors = (sizes.cumsum() - sizes)[c] + random.integers(sizes[c])
-            return model.predict(curve(y) @ slopes + by_site[donors])
+            return model.predict(curve(y) @ slopes + rests[donors])
 
         return outputs
 
-    means = np.bincount(site, age) / sizes
+    means = np.bincount(site, age) / np.bincount(site)
     trees = HistGradientBoostingRegressor(max_leaf_nodes=8, random_state=0)
-    ridge = scanned_by(RidgeCV(np.logspace(0, 4, 9)).fit(x, age))
+    ridge = scanned_by(RidgeCV(np.logspace(0, 4, 9)).fit(x[train], age[train]))
     models = {
         "the site's mean age": lambda random, y, c: means[c],
         "ridge": ridge,
         "the mean of those two": lambda random, y, c: (means[c] + ridge(random, y, c)) / 2,
-        "boosted trees": scanned_by(trees.fit(x, age)),
+        "boosted trees": scanned_by(trees.fit(x[train], age[train])),
     }
     for title, model in models.items():
         report(f"{len(age):,} people, {title}", world, model, len(age), trials)

@@ -29,6 +29,17 @@ def test_the_stake_of_a_number_is_the_loss_when_the_sites_are_dealt_anew(kind):
     assert one(outputs, y, site.astype(kind)).stake.value == pytest.approx(truth, rel=0.05)
 
 
+def test_the_outputs_may_follow_the_truth_more_steeply_at_one_site():
+    random = np.random.default_rng(0)
+    site = random.integers(2, size=20_000)
+    y, noise = random.normal(3 * site, 2), random.normal(size=20_000)
+    outputs, dealt = (
+        (0.2 + 0.6 * at) * y + 2 * at + noise for at in (site, random.permutation(site))
+    )
+    truth = rmse(dealt, y) - rmse(outputs, y)
+    assert one(outputs, y, site).stake.value == pytest.approx(truth, rel=0.05)
+
+
 def test_its_interval_is_as_wide_as_the_spread_between_samples():
     random = np.random.default_rng(0)
     samples = [sites(random, 600) for _ in range(150)]
