@@ -1,15 +1,11 @@
-"""Keras models that stay accurate when the correlation between labels shifts."""
+"""Find the shortcuts that a model takes, and cure them."""
 
 import importlib
-import sys
-from pathlib import Path
 from typing import Any
 
-# Imported at once, so that `keras.saving.load_model` knows their classes. Only the command
-# waits with that, until it has checked its arguments and silenced TensorFlow's log.
-_program = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-m"] else "".join(sys.argv[:1])
-if Path(_program).name not in ("cmikeras", "cmikeras.exe"):
-    from cmikeras import layers, models, penalties  # noqa: F401
+import wrapt
+
+from cmikeras._core.registry import announce_classes
 
 __version__ = "0.4.0"
 
@@ -17,6 +13,7 @@ _LAZY_MODULES = (
     "callbacks",
     "datasets",
     "distribute",
+    "estimators",
     "evaluation",
     "experiments",
     "layers",
@@ -25,9 +22,13 @@ _LAZY_MODULES = (
     "plots",
     "theory",
 )
-_LAZY_FUNCTIONS = {
+_LAZY_NAMES = {
+    "Comparison": "_compare.report",
+    "Model": "_serving.functions",
+    "Scan": "_scan.scanning",
     "balancing_weights": "_scan.weights",
     "compare": "_compare.comparison",
+    "evaluate": "_compare.evaluating",
     "export": "_serving.functions",
     "load": "_serving.functions",
     "monitor": "_serving.functions",
@@ -35,14 +36,16 @@ _LAZY_FUNCTIONS = {
     "scan": "_scan.scanning",
 }
 
-__all__ = [*_LAZY_MODULES, *_LAZY_FUNCTIONS]
+__all__ = [*_LAZY_MODULES, *_LAZY_NAMES]
+
+wrapt.register_post_import_hook(announce_classes, "keras")
 
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"cmikeras.{name}")
-    if name in _LAZY_FUNCTIONS:
-        return getattr(importlib.import_module(f"cmikeras.{_LAZY_FUNCTIONS[name]}"), name)
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(f"cmikeras.{_LAZY_NAMES[name]}"), name)
     raise AttributeError(f"module 'cmikeras' has no attribute {name!r}")
 
 

@@ -83,20 +83,6 @@ def draw_table():
     return draw
 
 
-@pytest.fixture(scope="session")
-def choose_methods():
-    """The names of the entrants for a task, and the notes on those left out."""
-    from cmikeras._encoders.choice import Encoder
-    from cmikeras._entrants.entry import choose_entrants
-    from cmikeras._entrants.setup import Setup
-
-    def choose(task, wanted):
-        entrants, notes = choose_entrants(task, Setup(Encoder("", "", None), None, None), wanted)
-        return list(entrants), notes
-
-    return choose
-
-
 @pytest.fixture
 def photos(tmp_path):
     """Sixty flat images and labels.csv. Red shows the colour, and blue whether it is ripe."""

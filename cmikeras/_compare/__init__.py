@@ -1,1 +1,1 @@
-"""`cmikeras.compare`: the contest, the verdict and the report."""
+"""`compare` and `evaluate`: the folds, the verdict and the report."""

@@ -1,35 +1,35 @@
 """`compare`: data in, a robust model and a report out."""
 
+import dataclasses
+import datetime
 import functools
-import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, Literal
 
 import keras
 import pyarrow as pa
+from sklearn.base import BaseEstimator
 
-from cmikeras._compare.choosing import choose, standings
+from cmikeras._compare import fitting, planning
 from cmikeras._compare.digits import digit_task
-from cmikeras._compare.inferred import check_discover, infer_groups
-from cmikeras._compare.number_verdict import NumberVerdict, reach_number_verdict
-from cmikeras._compare.report import AnyVerdict, check_folder, in_words, write_outputs
-from cmikeras._compare.result import Comparison
-from cmikeras._compare.rounds import pilot, run_rounds
-from cmikeras._compare.runs import Run
-from cmikeras._compare.verdict import reach_verdict
-from cmikeras._core.checks import check_choice, check_integer, check_number
+from cmikeras._compare.inferred import check_discover, infer_groups, inferred_recommendation
+from cmikeras._compare.methods import Wanted, as_pairs, choose_methods
+from cmikeras._compare.reading import Reading, read
+from cmikeras._compare.report import MODEL, Comparison, check_folder, summarise, write_outputs
+from cmikeras._compare.saving import Winner
+from cmikeras._compare.verdict import Verdict
+from cmikeras._core.checks import check_integer
 from cmikeras._core.files import remove_leftovers
-from cmikeras._core.methods import METHODS
-from cmikeras._core.roles import Names, as_names
-from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._data.loading import load_task
+from cmikeras._core.methods import BALANCED, BASELINE
+from cmikeras._core.roles import Names
+from cmikeras._core.types import ArrayLike, Config, FilePath
 from cmikeras._data.sources import LabelSource, open_sources
-from cmikeras._data.task import Task
 from cmikeras._encoders.choice import image_shape, open_encoder
-from cmikeras._encoders.preparation import prepare
-from cmikeras._entrants.entry import choose_entrants
-from cmikeras._entrants.setup import make_setup
-from cmikeras._findings.nuisances import split_nuisances, with_clusters, with_findings
+from cmikeras._encoders.preparation import Backbone
+from cmikeras._findings.nuisances import with_clusters
+from cmikeras.estimators._labels import read_costs
+from cmikeras.estimators._subspace import check_budget
 
 _DEMO_METHODS, _DEMO_SEEDS, _DEMO_STEPS = ("base", "mi", "cmi", "logits"), 1, 2000
 _DEMO_THOUSANDS = (100, 4, 8)
@@ -45,27 +45,36 @@ def compare(
     attributes: Names = None,
     numeric: bool | None = None,
     text: Names = None,
-    subject: str | None = None,
+    subject: str | Literal[False] | None = None,
     split: ArrayLike | str | None = None,
+    holdout: str | None = None,
+    time: str | Literal[False] | None = None,
+    cv: Any = None,
+    seed: int = 0,
+    keep_copies: bool = False,
     ignore: Names = None,
     verbatim: Names = None,
     encoding: str | None = None,
+    estimator: BaseEstimator | None = None,
     encoder: keras.Model | FilePath | None = None,
     image_size: int | None = None,
-    methods: Sequence[str] | None = None,
+    methods: Wanted = None,
+    costs: Mapping | None = None,
+    even_out: bool = False,
     seeds: int | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    n_jobs: int | None = None,
     out: FilePath = "cmikeras-report",
     overwrite: bool = False,
     progress: bool = True,
 ) -> Comparison:
-    """Train every method that fits the labels, pick one, and write a report and its model.
+    """Cross-validate an ordinary model and its cures, pick one, and write a report and its model.
 
-    The pick is the best worst case on the validation rows: the worst group's accuracy for classes,
-    and the highest error over shifts of the correlation for numbers. A killed call resumes when
-    it is repeated.
+    The pick is the simplest method with the best worst case: the worst group's accuracy for
+    classes, and for numbers or `costs` the highest error or cost over shifts of the link. A killed
+    call resumes when it is repeated.
 
     Args:
         data: A table (a DataFrame, delimited text, JSON Lines, Parquet or xlsx), an array, a
@@ -79,17 +88,26 @@ def compare(
         discover: Whether to infer the groups, for one target of classes. If they look like label
             noise, only the classes are balanced. A `nuisance` then serves only to score.
         attributes: Instead of those two, label columns that are all targets. By default all
-            columns of `labels` but those of file names and the split. Only numbers are then
-            features.
-        numeric: Whether the targets are numbers. By default they are if they have too many
-            different values to be classes.
+            columns of `labels` but those of file names and the split.
+        numeric: Whether the targets are numbers. By default their values and the features tell.
         text: Columns of free text.
-        subject: A column. Rows that share its value stay in one part of the split.
-        split: A column, an array or a file of "train", "validation" and "test". By default the
-            column "split" if there is one, or else a stratified 60/20/20 split.
+        subject: A column. Rows that share its value stay in one fold. By default one that seems to
+            mark subjects, such as a repeated patient id. `False` seeks none.
+        split: A column, an array or a file of "train", "validation" and "test", to follow in place
+            of the folds. By default the column "split", if there is one.
+        holdout: A column of sites. Every row is scored by a model that never saw its site. It may
+            also be the nuisance, and is no feature.
+        time: A column of dates or numbers. Models train on the past and score what follows. By
+            default that is done where the labels run in time, and with `False` never.
+        cv: The number of folds, or a scikit-learn splitter. By default five, repeated where groups
+            are small; or one split, where groups are large or a network trains.
+        seed: Of the folds.
+        keep_copies: Whether held-out rows are scored although they copy training rows.
         ignore: Columns that are neither features nor labels.
         verbatim: Columns to take as written: "NA" is then a class, and "CO" differs from "Co".
         encoding: Of text files that are not UTF-8, UTF-16 or Windows-1252, such as "cp1251".
+        estimator: Your own scikit-learn model or Pipeline. Base is then that model, and the cures
+            wrap it. It gets all columns that have no other role, as they came.
         encoder: "mlp", "linear", "convnet", "convnet-flip"; a pretrained image or text model, as
             "hf://OWNER/NAME" or its folder; a Keras model or a .keras file. By default "convnet"
             for images; for the rest, "mlp" or "linear" by a pilot run, or "mlp" if `steps`,
@@ -97,136 +115,156 @@ def compare(
             frozen sees each row once.
         image_size: The side that image files are resized to: by default 64, and 112 for a
             pretrained model that takes any size.
-        methods: Names such as "base", "cmi" and "logits"; by default those that suit the labels.
-        seeds: Runs of each network, which are averaged. By default 3, but 1 for a method that is
-            clearly out.
+        methods: Names such as "cmi", and `(name, estimator)` pairs, which get the same features
+            and folds. By default "base", "balanced" (its threshold tuned), and "joint"; for
+            numbers, "base" and "constraint".
+        costs: What it costs to miss each class, as in `{"ill": 5, "well": 1}`. Decisions and the
+            verdict then go by cost.
+        even_out: Whether each group gets a decision rule of its own, so that the inferred nuisance
+            moves decisions on purpose. By default one rule serves everybody.
+        seeds: Runs of each network, which are averaged. By default 3, and 1 for a large one.
         steps: Training steps of a run. By default 20 passes over the data, and at least 2,000.
         batch_size: By default 100, or five rows a class if that is more.
         learning_rate: By default 0.001, and 0.002 for the convnets.
+        n_jobs: How many folds run at once, through joblib. -1 uses every core.
         out: The folder for the report, the tables, the model and the finished runs.
         overwrite: Whether an earlier report in `out` may be replaced.
         progress: Whether to show notes and a progress bar.
 
     Returns:
-        A `Comparison`, with the `table` of methods, the `recommendation`, and the paths of the
-        `report` and the `model`.
+        A `Comparison`, with the `table` of methods, the `recommendation`, the fitted `estimator`,
+        and the paths of the `report` and the `model`.
 
     Raises:
         ValueError: If the data cannot be read, or an option does not suit them.
         TypeError: If an argument is of the wrong type.
         OSError: If a file is missing, or `out` holds a report and `overwrite` is off.
 
-    >>> import tempfile, numpy as np
-    >>> x = np.random.default_rng(0).normal(size=(400, 2))
-    >>> labels = {"east": x[:, 0] > 0, "north": x[:, 1] > 0}
-    >>> quick = dict(methods=["logits"], seeds=1, steps=100, progress=False)
+    >>> import tempfile
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> random = np.random.default_rng(0)
+    >>> ill = random.integers(2, size=2000)
+    >>> site = ill ^ (random.random(2000) < 0.1)
+    >>> rows = pd.DataFrame({"marker": random.normal(2 * ill), "scanner": random.normal(2 * site)})
+    >>> options = dict(target="ill", nuisance="site", cv=3, progress=False)
     >>> with tempfile.TemporaryDirectory() as out:
-    ...     result = compare(x, labels, target="east", nuisance="north", out=out, **quick)
-    >>> result.recommended, result.report.name
-    ('logits', 'report.html')
+    ...     table = rows.assign(ill=ill, site=site)
+    ...     result = compare(table, estimator=LogisticRegression(), out=out, **options)
+    >>> result.leans, result.recommended, result.estimator.predict(rows).shape
+    (True, 'joint', (2000,))
     """
-    methods = as_names("methods", methods)
-    for name in methods or ():
-        check_choice("methods", name, METHODS)
-    for name, value in {"seeds": seeds, "steps": steps, "batch_size": batch_size}.items():
-        if value is not None:
-            check_integer(name, value, minimum=2 if name == "batch_size" else 1)
-    if learning_rate is not None:
-        check_number("learning_rate", learning_rate, low=1e-12)
-    folder, start = Path(out).expanduser(), time.time()
-    check_folder(folder, overwrite)
-    encoder = open_encoder(encoder)
+    wanted, budget = as_pairs(methods), (steps, batch_size, learning_rate)
+    check_budget(seeds, *budget)
+    check_integer("seed", seed, minimum=0)
+    if estimator is not None and any(each is not None for each in (encoder, seeds, *budget)):
+        raise ValueError("`encoder` and the settings of its training do not apply to `estimator`.")
+    if costs is not None and even_out:
+        raise ValueError("`costs` and `even_out` each set the decision. Keep one of them.")
+    folder, start = Path(out).expanduser(), datetime.datetime.now().timestamp()
+    check_folder(folder, overwrite, data, labels, split, encoder)
+    choice = open_encoder(encoder)
 
-    findings: list[str] = []
-    columns = (target, nuisance, attributes, numeric, text, subject, ignore, verbatim, encoding)
+    roles = {"target": target, "nuisance": nuisance, "attributes": attributes, "numeric": numeric}
+    roles |= {"text": text, "subject": subject, "verbatim": verbatim}
     if data is None:
-        if any(each is not None for each in (labels, split, image_size, *columns)):
+        others = (labels, split, image_size, ignore, encoding, holdout, time, cv, estimator)
+        if any(each is not None for each in (*others, *roles.values())):
             raise ValueError("Options that describe your data were given, but no `data`.")
-        task = digit_task(_DEMO_THOUSANDS)
-        encoder, methods = encoder or "mlp", methods or _DEMO_METHODS
+        reading, choice = Reading(digit_task(_DEMO_THOUSANDS)), choice or "mlp"
+        wanted = wanted or dict.fromkeys(_DEMO_METHODS)
         seeds, steps = seeds or _DEMO_SEEDS, steps or _DEMO_STEPS
     else:
         sources = open_sources(data, labels, split, ignore, encoding)
-        nuisance, findings = split_nuisances(nuisance, sources)
-        task = load_task(
-            data,
-            labels,
-            target=target,
-            nuisance=nuisance,
-            attributes=attributes,
-            numeric=numeric,
-            text=text,
-            subject=subject,
-            split=split,
-            ignore=ignore,
-            verbatim=verbatim,
-            encoding=encoding,
-            image_shape=image_shape(encoder if sources.paths else None, image_size),
-            progress=progress,
-            sources=sources,
-        )
-        task = with_findings(task, findings, sources)
+        shape = image_shape(choice if sources.paths else None, image_size)
+        options = {"split": split, "holdout": holdout, "time": time, "cv": cv}
+        options["is_raw"] = estimator is not None
+        reading = read(sources, roles | {"image_shape": shape, "progress": progress}, **options)
         del sources
-    check_discover(discover, task)
+    check_discover(discover, reading.task, holdout, time, cv)
+    prices = None if costs is None else read_costs(costs, reading.task.classes)
     pa.default_memory_pool().release_unused()  # It would keep the room of a file's cells.
-    prepared, network, preparation = prepare(encoder, task, progress=progress)
-    prepared, inferred = with_clusters(prepared, findings, task, preparation), None
-    if discover:
-        prepared, inferred = infer_groups(prepared, task, preparation)
-        methods = inferred.methods(methods)
-    task = prepared
-    setup = make_setup(task, network, steps, batch_size, learning_rate)
-    entrants, skipped = choose_entrants(task, setup, methods)
-    notes = [*task.notes, *network.notes, *skipped]
-    budget = (steps, batch_size, learning_rate)
-    if setup.solves and any(budget):
+    backbone = Backbone.of(choice, reading.task.inputs, progress=progress)
+    task = with_clusters(reading.task, reading.findings, backbone.embeddings)
+
+    # Which encoder, and so which folds: a network gets one split.
+    make_plan = functools.partial(
+        planning.make_plan, task, cv=cv, seed=seed, keep_copies=keep_copies
+    )
+    features, notes = backbone.features, [*task.notes, *backbone.features.notes]
+    plan = make_plan(sites=reading.sites, times=reading.times, is_slow=True)
+    is_slow = False
+    if estimator is None:
+        features, is_slow = fitting.settle_encoder(features, plan, has_budget=any(budget))
+    if not (is_slow or discover):
+        plan = make_plan(sites=reading.sites, times=reading.times, is_slow=False)
+    inferred = infer_groups(task, backbone.embeddings, plan.folds[0]) if discover else None
+    if inferred:
+        plan = dataclasses.replace(plan, labelling=inferred.trained_on)
+        wanted = wanted if inferred.is_used else dict.fromkeys([BASELINE, BALANCED])
+        notes += inferred.notes(task)
+    decision = {"costs": None if costs is None else dict(costs), "even_out": even_out}
+    training: Config = {"seeds": seeds, "steps": steps, "batch_size": batch_size}
+    training |= {"learning_rate": learning_rate}
+    candidates = choose_methods(wanted, plan.labelling, estimator, decision, training)
+    notes += plan.notes
+    if any(budget) and not is_slow:
         notes.append("The methods are solved here, so the settings for steps have no effect.")
     if progress:
         kinds = "numeric targets" if task.is_numeric else f"classes {task.groups.sizes}"
-        print(f"Data: {task.source}, {len(task.inputs.x):,} rows, {kinds}.", flush=True)
-    _show(notes, progress)
+        print(f"Data: {task.source}, {len(task.labelling):,} rows, {kinds}.", flush=True)
+        print(*(f"Note: {note}" for note in notes), f"{plan.summary}.", sep="\n", flush=True)
 
-    later: list[str] = []
-    if encoder is None and not any(budget):
-        setup, later = pilot(task, setup, folder / "runs", progress=progress)
-        entrants = choose_entrants(task, setup, methods)[0]
-    finalists = run_rounds(task, entrants, seeds, folder / "runs", progress=progress)
-    runs = [each.run for each in finalists.values()]
-    verdict, leans = _judge(task, runs)
-    inferred = inferred and inferred.scored(task, runs)
-    later += verdict.notes
-    _show(later, progress)
+    job = fitting.Job(features, reading.raw, task.targets, plan, candidates, folder / "runs")
+    fits: dict[str, fitting.Fitted] = {}
+    results = fitting.cross_validate(job, n_jobs=n_jobs, progress=progress, keep=fits)
+    known: dict[str, fitting.Result] = {}
+    if reading.sites:
+        at_random = make_plan(
+            cv=planning.FOLDS if not is_slow else None, sites=None, times=None, is_slow=is_slow
+        )
+        known = fitting.cross_validate(
+            dataclasses.replace(job, plan=at_random), n_jobs=n_jobs, progress=progress
+        )
+    said = [
+        f"{candidates[n].method.title}: {text}" for n in results for text in results[n].warnings
+    ]
+    finished = {name: each.predictions for name, each in results.items() if each.predictions}
+    references = [name for name, each in candidates.items() if each.is_reference]
+    if not finished.keys() - set(references):
+        raise FloatingPointError(f"Every run broke down. {said[0]}")
+    verdict = Verdict(
+        task.labelling,
+        {name: each.method for name, each in candidates.items()},
+        finished,
+        BASELINE if BASELINE in finished else None,
+        plan.rows("train"),
+        plan.rows("test"),
+        plan.rows("validation") if plan.is_one_split else None,
+        references,
+        prices,
+        reading.sites,
+        {name: each.predictions for name, each in known.items() if each.predictions},
+        inferred.trained_on if inferred else None,
+    )
+    result = summarise(verdict, folder, notes + said)
+    result.table["seeds"] = [results[name].seeds for name in finished]
+    result.table["seconds_a_run"] = [round(results[name].seconds, 1) for name in finished]
+    if progress:
+        print(
+            *(f"Note: {note}\n" for note in result.notes[len(notes) :]), sep="", end="", flush=True
+        )
 
-    check_folder(folder, overwrite)  # Another job may have finished there since.
-    winner = finalists[verdict.chosen.method]
-    measured = verdict.for_card() if isinstance(verdict, NumberVerdict) else {}
-    save = functools.partial(winner.write, task=task, preparation=preparation, measured=measured)
-    write_outputs(folder, verdict, notes + later, setup, save, inferred)
+    is_refitted = not (plan.is_users or (plan.is_one_split and (is_slow or discover)))
+    fitted = None if is_refitted else fits.get(verdict.chosen)
+    fitted = fitted or job.fit(verdict.chosen, plan.everything() if is_refitted else plan.folds[0])
+    winner = Winner(fitted, verdict, task, backbone, job)
+    model = folder / MODEL if winner.is_keras else None
+    result = dataclasses.replace(result, model=model, estimator=winner.estimator())
+    if inferred:
+        words = inferred_recommendation(verdict, inferred, result.table, result.recommendation)
+        result = dataclasses.replace(result, recommendation=words)
+    write = winner.write if model else None
+    write_outputs(result, task, overwrite, winner.method(is_refitted), write, inferred)
     for place in (folder, folder / "runs"):
         remove_leftovers(place, start)
-    return Comparison(
-        verdict.table,
-        verdict.curves,
-        verdict.groups,
-        verdict.chosen.method,
-        in_words(verdict, inferred),
-        notes + later,
-        folder / "report.html",
-        folder / "model.keras",
-        verdict,
-        leans,
-    )
-
-
-def _judge(task: Task, runs: list[Run]) -> tuple[AnyVerdict, bool | None]:
-    best = choose(task, standings(task, runs))
-    if task.is_numeric:
-        on_numbers = reach_number_verdict(task, runs, best)
-        return on_numbers, on_numbers.leans
-    verdict = reach_verdict(task, runs, best)
-    return verdict, verdict.leaning.leans if verdict.leaning else None
-
-
-def _show(notes: list[str], progress: bool) -> None:
-    for note in notes if progress else ():
-        print(f"Note: {note}", flush=True)
+    return result

@@ -6,9 +6,10 @@ import itertools
 import numpy as np
 
 from cmikeras import datasets
+from cmikeras._core.groups import Groups
 from cmikeras._data.loading import load_task
 from cmikeras._data.splits import PARTS
-from cmikeras._data.task import Groups, Target, Task
+from cmikeras._data.task import Target, Task
 
 NOISE = 0.6
 _BATCH = 1000
@@ -44,7 +45,8 @@ def digit_task(
         "are narrower than for as many independent images."
     )
     return dataclasses.replace(
-        task.with_inputs(is_image=True),
+        task,
+        inputs=dataclasses.replace(task.inputs, is_image=True),
         targets={name: Target(labels[name], [3, 8]) for name in labels},
         groups=Groups(labels, {name: ["3", "8"] for name in labels}),
         source="the built-in digit pairs",

@@ -1,22 +1,19 @@
 """`compare(discover=True)`: methods train on inferred groups, and are never scored on them."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
-from cmikeras._compare.runs import Run
 from cmikeras._compare.verdict import Verdict
-from cmikeras._compare.wording import recommendation
-from cmikeras._core.methods import BALANCED, BASELINE, METHODS
-from cmikeras._data.diagnosis import NO_NUISANCE
-from cmikeras._data.limits import MIN_GROUP_ROWS
-from cmikeras._data.scoring import score
-from cmikeras._data.task import Groups, Task
-from cmikeras._encoders.preparation import Preparation
+from cmikeras._core.groups import Groups
+from cmikeras._data.task import Task
 from cmikeras._findings.discovery import Discovery, discover
 from cmikeras._findings.examples import Example, Gallery
-from cmikeras._findings.vectors import embeddings, views
+from cmikeras._findings.vectors import views
+from cmikeras.evaluation._folds import Fold
+from cmikeras.evaluation._labelling import MIN_GROUP_ROWS, Labelling
+from cmikeras.evaluation._measures import group_scores
 
 _PICTURES, _TEXTS = 9, 2
 _SHOWN_GROUPS = 12
@@ -28,31 +25,41 @@ class Inferred:
     """The groups of a discovery, whether or not they were trained on."""
 
     discovery: Discovery
-    groups: Groups  # The target, and the inferred group.
+    labelling: Labelling  # The target, and the inferred group.
     examples: dict[int, list[Example]]  # Of training rows, by the group's number.
-    accuracies: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # On test rows.
 
     @property
     def is_used(self) -> bool:
         return self.discovery.doubt is None
 
-    def methods(self, wanted: Sequence[str] | None) -> Sequence[str] | None:
-        """The user chose theirs for groups, and there may be none."""
-        return wanted if self.is_used else [BASELINE, BALANCED]
+    @property
+    def trained_on(self) -> Labelling:
+        return self.labelling if self.is_used else self.labelling.only(self.labelling.targets)
 
-    def scored(self, task: Task, runs: list[Run]) -> "Inferred":
-        """With each method's accuracy in these groups."""
-        task = dataclasses.replace(task, groups=self.groups)
-        scores = {
-            run.method: score(task, "test", [run.at(task, "test")]) for run in runs if run.outputs
+    def notes(self, task: Task) -> list[str]:
+        names = " and ".join(map(repr, task.nuisances))
+        notes = [f"The labels of {names} served only to score. No method saw them."] * bool(names)
+        return notes + [f"The inferred groups were not used. {self.discovery.doubt}"] * (
+            not self.is_used
+        )
+
+    def accuracies(self, verdict: Verdict) -> dict[str, np.ndarray]:
+        """Each method's, on the test rows of these groups."""
+        rows = self.labelling.at(verdict.test)
+        return {
+            name: group_scores(rows, each.at(verdict.test).decisions).by_group()[0]
+            for name, each in verdict.predictions.items()
         }
-        accuracies = {name: each.by_group()[0] for name, each in scores.items()}
-        return dataclasses.replace(self, accuracies=accuracies)
 
 
-def check_discover(discover: object, task: Task) -> None:
+def check_discover(discover: object, task: Task, *splitters: object) -> None:
     if not isinstance(discover, bool | np.bool_):
         raise TypeError(f"`discover` must be True or False. Received: {discover!r}.")
+    if discover and any(splitters):
+        raise ValueError(
+            "`discover` (--discover) infers its groups on one split, so it cannot be combined with "
+            "`cv`, `holdout` or `time`. Give a `split` instead."
+        )
     if discover and (task.is_numeric or len(task.targets) != 1):
         raise ValueError(
             "`discover` (--discover) needs one `target` of classes. Received: "
@@ -61,44 +68,34 @@ def check_discover(discover: object, task: Task) -> None:
         )
 
 
-def infer_groups(task: Task, raw: Task, preparation: Preparation) -> tuple[Task, Inferred]:
-    """`raw` is the task before the `preparation`. The user's nuisances then serve only to score."""
-    known = next(iter(raw.targets.values())).values.copy()
-    known[raw.split["test"]] = -1
-    discovery = discover(target=known, **views(raw, embeddings(task, preparation)))
-    found, (target,) = discovery.candidate, task.targets
-    classes = Groups({target: task.groups.labels[target]}, {target: task.groups.classes[target]})
+def infer_groups(task: Task, embeddings: np.ndarray | None, fold: Fold) -> Inferred:
+    """The user's nuisances then serve only to score."""
+    known = next(iter(task.targets.values())).values.copy()
+    known[fold.test] = -1
+    discovery = discover(target=known, **views(task, embeddings))
+    found, classes = discovery.candidate, task.labelling.only(list(task.targets)).groups
     groups = Groups(
         classes.labels | {found.name: found.codes}, classes.classes | {found.name: found.levels}
     )
-    inferred = Inferred(discovery, groups, _examples(raw, groups))
-    if task.nuisances:
-        names = " and ".join(map(repr, task.nuisances))
-        notes = [*task.notes, f"The labels of {names} served only to score. No method saw them."]
-    else:
-        notes = [note for note in task.notes if note != NO_NUISANCE]
-    if not inferred.is_used:
-        notes.append(f"The inferred groups were not used. {discovery.doubt}")
-    trained = groups if inferred.is_used else classes
-    task = dataclasses.replace(
-        task, groups=trained, scoring_groups=task.groups, notes=notes, numbers={}
-    )
-    return task, inferred
+    labelling = Labelling(groups, list(task.targets), subjects=task.subjects)
+    return Inferred(discovery, labelling, _examples(task, groups, fold.train))
 
 
-def inferred_recommendation(verdict: Verdict, inferred: Inferred) -> str:
-    """Without true groups, the usual questions have no answer."""
+def inferred_recommendation(
+    verdict: Verdict, inferred: Inferred, table: pd.DataFrame, usual: str
+) -> str:
+    """Without true groups, the `usual` questions have no answer."""
     finding = f"{_QUESTION} {_finding(verdict, inferred)}"
-    if verdict.task.nuisances:
-        return f"{finding}\n\n{recommendation(verdict)}"
-    name, table = verdict.chosen.method, verdict.table
-    title, row = METHODS[name].title, table.loc[name]
+    if verdict.labelling.nuisances:
+        return f"{finding}\n\n{usual}"
+    name, base = verdict.chosen, verdict.baseline
+    title, row = verdict.methods[name].title, table.loc[name]
     cost = (
         f"{title} was saved. With the classes mixed as in training, it gets "
         f"{row.accuracy_as_trained:.1%} of the test rows right"
     )
-    if BASELINE in table.index and name != BASELINE:
-        cost += f", against {table.accuracy_as_trained[BASELINE]:.1%} for an ordinary model (Base)"
+    if base not in (None, name):
+        cost += f", against {table.accuracy_as_trained[base]:.1%} for an ordinary model (Base)"
     if not verdict.beats_guessing:
         advice = "Do not rely on the saved model: it is not clearly better than guessing."
     elif inferred.is_used:
@@ -121,21 +118,20 @@ def _finding(verdict: Verdict, inferred: Inferred) -> str:
     if not inferred.is_used:
         return f"None was found, so only the classes were balanced. {inferred.discovery.doubt}"
     text = "Probably. The methods were trained on inferred groups, and chosen by them."
-    lowest = {
-        name: np.nanmin(inferred.accuracies[name])
-        for name in (BASELINE, verdict.chosen.method)
-        if np.isfinite(inferred.accuracies.get(name, np.nan)).any()
-    }
-    figures = [f"{METHODS[name].title} gets {low:.1%} right" for name, low in lowest.items()]
+    figures = [
+        f"{verdict.methods[name].title} gets {np.nanmin(each):.1%} right"
+        for name, each in inferred.accuracies(verdict).items()
+        if name in (verdict.baseline, verdict.chosen) and np.isfinite(each).any()
+    ]
     if figures:
         text += f" In the hardest of those, which is no true worst group, {' and '.join(figures)}."
     return text
 
 
-def _examples(raw: Task, groups: Groups) -> dict[int, list[Example]]:
+def _examples(raw: Task, groups: Groups, train: np.ndarray) -> dict[int, list[Example]]:
     """For the largest groups, and above all for the small ones that balancing rests on."""
     gallery = Gallery(raw.inputs)
-    rows = np.random.default_rng(0).permutation(raw.split["train"])
+    rows = np.random.default_rng(0).permutation(train)
     counts = groups.counts(rows)
     by_size = [int(at) for at in np.argsort(counts, kind="stable") if counts[at] >= MIN_GROUP_ROWS]
     shown = {*by_size[: _SHOWN_GROUPS * 2 // 3], *by_size[-_SHOWN_GROUPS // 3 :]}

@@ -1,211 +1,246 @@
-"""The tables of a comparison on classes, from each row's outputs alone."""
+"""The choice and its evidence, from the held-out rows' outputs alone."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
-import pandas as pd
 
-from cmikeras._compare.choosing import standings
-from cmikeras._compare.leaning import Leaning, auc_as_trained, find_leaning
-from cmikeras._compare.runs import Run, advice, by_method
-from cmikeras._core.methods import BASELINE
-from cmikeras._data.scoring import score, scored_groups, shows_training_mix, training_mix
-from cmikeras._data.splits import MEASURED_PARTS
-from cmikeras._data.task import Task
+from cmikeras._compare.planning import Sites
+from cmikeras._core.methods import BALANCED, Method
+from cmikeras.evaluation._folds import stratified
 from cmikeras.evaluation._intervals import Estimate
-from cmikeras.evaluation._mixes import Shift
-from cmikeras.evaluation._paired import is_ahead
-from cmikeras.evaluation._scorer import GroupScores
+from cmikeras.evaluation._labelling import POOLS, Labelling
+from cmikeras.evaluation._leaning import Leaning, measure_leaning
+from cmikeras.evaluation._measures import CLEARLY, Accuracy, Cost, Error, Predictions, Score
+from cmikeras.evaluation._stake import at_stake
 
-_MIXES = {"accuracy_as_trained": 1, "accuracy_uncorrelated": 0, "accuracy_reversed": -1}
-
-
-@dataclasses.dataclass(frozen=True)
-class Lead:
-    """One method against another, on the test rows."""
-
-    worst_group: float
-    is_clear: bool  # Whether the worst groups differ by more than chance.
-    as_trained: Estimate
-
-    @property
-    def is_ahead(self) -> bool:
-        return self.is_clear and self.worst_group > 0
+POINT = 0.01  # A smaller lead is not worth a more complicated method.
+_ONE_ERROR = 0.16  # The chance of such a lead between equals.
+_USUAL = ("joint", "constraint")  # The best in the benchmarks, for classes and for numbers.
+_SITES_A_POOL = 3
+_CHOICES = 5
 
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    task: Task
-    table: pd.DataFrame  # Indexed by method.
-    curves: pd.DataFrame
-    groups: pd.DataFrame
-    shift: Shift | None
-    chosen: Run
-    leaning: Leaning | None
-    leads: dict[str, Lead]  # Of the chosen method over each of the others.
-    tied: list[str]  # With it, on the validation rows.
-    beats_guessing: bool  # Clearly so, in an even mix of the groups.
-    unknown: dict[str, int]  # How many groups have too few rows, in "validation" and "test".
-    notes: list[str]
+    """Each of `predictions` has a row for each of `labelling`, and the arrays of rows pick some.
+
+    Without validation rows the test rows choose too, and the winner's figure is corrected for that.
+    """
+
+    labelling: Labelling
+    methods: Mapping[str, Method]
+    predictions: Mapping[str, Predictions]
+    baseline: str | None
+    train: np.ndarray
+    test: np.ndarray
+    validation: np.ndarray | None = None
+    references: Collection[str] = ()  # They are shown, and never chosen.
+    costs: np.ndarray | None = None
+    sites: Sites | None = None  # If they were held out.
+    at_known_sites: Mapping[str, Predictions] = dataclasses.field(default_factory=dict)
+    inferred: Labelling | None = None  # The groups that choose, if not those that score.
+    is_pretrained: bool = False  # Whether the models came trained, on rows that are unknown.
+
+    @functools.cached_property
+    def judged(self) -> Labelling:
+        """The groups that the worst case goes by."""
+        labelling, sites = self.labelling, self.sites
+        if sites is None:
+            return labelling.simplified()
+        if labelling.nuisances == [sites.column]:  # A new site is like a pool of known ones.
+            pools = min(POOLS, len(sites.names) // _SITES_A_POOL)
+            labelling = labelling.pooled(pools, levels_a_pool=_SITES_A_POOL)
+        else:
+            others = [name for name in labelling.groups.labels if name != sites.column]
+            labelling = labelling.only(others).simplified()
+        return dataclasses.replace(labelling, subjects=sites.codes)
+
+    def score(self, found: Predictions, rows: np.ndarray, by: Labelling | None = None) -> Score:
+        by = self.judged if by is None else by
+        parts = by.at(rows), by.at(self.train), found.at(rows)
+        if by.is_numeric:
+            return Error(*parts)
+        return Accuracy(*parts) if self.costs is None else Cost(*parts, self.costs)
+
+    @functools.cached_property
+    def tested(self) -> dict[str, Score]:
+        return {name: self.score(each, self.test) for name, each in self.predictions.items()}
+
+    @functools.cached_property
+    def validated(self) -> dict[str, Score]:
+        if self.validation is None:
+            return self.tested
+        return {name: self.score(each, self.validation) for name, each in self.predictions.items()}
+
+    @functools.cached_property
+    def chosen(self) -> str:
+        if self.inferred is None or self.validation is None:
+            return self._choose(self.validated)
+        rows, by = self.validation, self.inferred
+        return self._choose({n: self.score(each, rows, by) for n, each in self.predictions.items()})
+
+    def _choose(self, scores: Mapping[str, Score]) -> str:
+        """The simplest method, unless another leads by a point that is unlikely to be luck."""
+        merits = {n: each.merit() for n, each in scores.items() if n not in self.references}
+        simple = [name for name in (self.baseline, BALANCED) if name in merits]
+        cures = sorted(merits.keys() - set(simple), key=lambda n: (n not in _USUAL, -merits[n], n))
+        # What is known to help needs no proof. At new sites nothing is.
+        may_trust = self.sites is None and not self.is_pretrained
+        is_expected = may_trust and self.is_linked
+        tail = _ONE_ERROR if is_expected else CLEARLY
+
+        def displaces(name: str, best: str, *, is_trusted: bool) -> bool:
+            if merits[name] < merits[best] + POINT or self._ranks_worse(name, best):
+                return False
+            return is_trusted or scores[name].is_ahead(scores[best], tail)
+
+        if len(simple) > 1 and not displaces(simple[1], simple[0], is_trusted=may_trust):
+            simple.append(simple[0])
+        if not cures or (simple and self.labelling.is_numeric and may_trust and not self.is_linked):
+            return simple[-1]
+        cure = cures[0]
+        for name in cures[1:]:
+            cure = name if displaces(name, cure, is_trusted=False) else cure
+        is_trusted = is_expected and any(name in _USUAL for name in cures)
+        is_better = all(
+            displaces(cure, name, is_trusted=is_trusted and name == self.baseline)
+            for name in simple
+        )
+        return cure if is_better else simple[-1]
+
+    def _ranks_worse(self, name: str, other: str) -> bool:
+        """At new sites, a cure must do no harm in the rows as they are."""
+        if self.sites is None:
+            return False
+        if self.labelling.is_numeric:
+            ours, theirs = (self.tested[each].at("as_trained").value for each in (name, other))
+            return ours > theirs
+        return self.auc(self.predictions[name]) < self.auc(self.predictions[other]) - 1e-6
+
+    @functools.cached_property
+    def is_linked(self) -> bool:
+        labelling = self.inferred or self.labelling
+        trained = labelling.at(self.train)
+        return (trained if trained.shows_mix else labelling).is_linked
+
+    @functools.cached_property
+    def optimism(self) -> float:
+        """How much choosing on the test rows flatters the winner's merit.
+
+        Each fifth of the rows gets the outputs of the method that the other rows choose.
+        """
+        chosen, rows = self.chosen, self.test
+        if self.validation is not None or chosen == self.baseline or len(self.tested) < 2:
+            return 0.0
+        own = self.predictions[chosen].decisions
+        mixed = Predictions({name: each.copy() for name, each in own.items()}, {})
+        for others, held in stratified(self.judged.at(rows), _CHOICES, 0):
+            scores = {n: self.score(each, rows[others]) for n, each in self.predictions.items()}
+            for name, each in self.predictions[self._choose(scores)].decisions.items():
+                mixed.decisions[name][:, rows[held]] = each[:, rows[held]]
+        return max(self.tested[chosen].merit() - self.score(mixed, rows).merit(), 0.0)
+
+    def worst(self, name: str) -> Estimate:
+        """On the test rows, and unflattered."""
+        found, less = self.tested[name].worst(), self.optimism * (name == self.chosen)
+        if isinstance(self.tested[name], Accuracy):
+            return Estimate(*np.maximum(np.array(found) - less, 0).tolist())
+        return Estimate(*(each * math.exp(less) for each in found))
+
+    @functools.cached_property
+    def tied(self) -> list[str]:
+        """With the chosen method, on the rows that chose."""
+        best = self.validated[self.chosen]
+        others = [n for n in self.validated if n != self.chosen and n not in self.references]
+        if not best.rows.has_groups:
+            return []
+        return [name for name in others if not best.is_ahead(self.validated[name], CLEARLY)]
+
+    @functools.cached_property
+    def beats_guessing(self) -> bool:
+        return self.tested[self.chosen].beats_guessing()
 
     @property
-    def unit(self) -> str:
-        return "class" if self.shift is None else "group"
-
-    @property
-    def lead(self) -> Lead | None:
-        return self.leads.get(BASELINE)
-
-    @property
-    def rivals(self) -> list[str]:
-        """The other methods that could have been saved."""
-        return [name for name in self.leads if self.table.verdict[name] != "reference"]
+    def unknown(self) -> int:
+        """How many groups had too few rows to have a say in the choice."""
+        return getattr(self.validated[self.chosen], "unknown", 0)
 
     @property
     def is_usable(self) -> bool:
-        chance = 1 / math.prod(self.task.groups.sizes[name] for name in self.task.targets)
-        return self.beats_guessing and not self.table.test_worst_group[self.chosen.method] <= chance
+        best, sizes = self.tested[self.chosen], self.labelling.groups.sizes
+        chance = 1 / math.prod(sizes[name] for name in self.labelling.targets)
+        fails_a_group = isinstance(best, Accuracy) and best.worst().value <= chance
+        return self.beats_guessing and not fails_a_group
 
     @property
     def has_winner(self) -> bool:
-        """Beating Base is a result, even if other robust methods do as well."""
-        if not (self.is_usable and self.rivals) or self.unknown["validation"]:
+        """Beating the baseline is a result, even if other methods do as well."""
+        best, rivals = (
+            self.tested[self.chosen],
+            self.tested.keys() - {self.chosen, *self.references},
+        )
+        if not (self.is_usable and rivals and best.rows.has_groups) or self.unknown:
             return False
-        if self.lead:
-            return BASELINE not in self.tied and self.lead.worst_group > 0
-        return not self.tied
+        if self.baseline not in rivals:
+            return self.baseline is None and not self.tied
+        return self.baseline not in self.tied and best.merit() > self.tested[self.baseline].merit()
+
+    @functools.cached_property
+    def leaning(self) -> tuple[str, str, Leaning] | None:
+        """The target and the nuisance where the baseline's leaning is clearest."""
+        held = self.test if self.validation is None else np.union1d(self.test, self.validation)
+        rows = self.labelling.at(held)
+        if self.baseline is None or not (rows.nuisances and rows.has_groups):
+            return None
+        outputs, values, found = self.predictions[self.baseline].at(held), rows.groups.labels, []
+        candidates = {name: (values | rows.numbers)[name] for name in rows.nuisances}
+        for name in rows.targets:
+            truth = rows.numbers[name] if rows.is_numeric else values[name]
+            options = {"subjects": rows.subjects, "tried": len(rows.targets) * len(candidates)}
+            each = measure_leaning(_scores(outputs, rows, name), truth, candidates, **options)  # type: ignore[arg-type]
+            found += [
+                (name, *pair) for pair in each.items() if not math.isnan(pair[1].dependence.value)
+            ]
+        return max(found, key=lambda f: (f[2].costs, f[2].dependence.low), default=None)
+
+    @functools.cached_property
+    def leans(self) -> bool | None:
+        """Rows without the link cannot show a cost, so following the nuisance is then enough."""
+        if self.leaning is None:
+            return None
+        found = self.leaning[2]
+        if self.is_pretrained:
+            return found.costs or found.uses
+        is_hidden = not self.labelling.at(self.test).is_linked
+        return self.is_linked and (found.costs or (found.uses and is_hidden))
+
+    def auc(self, found: Predictions, rows: np.ndarray | None = None) -> float:
+        """The targets' mean. Of one split, it is weighted as the first nuisance goes with them."""
+        weighs = rows is None and self.validation is not None and bool(self.judged.nuisances)
+        rows = self.test if rows is None else rows
+        scored, aucs = self.judged.at(rows), []
+        for name in scored.targets:
+            classes, values, link = scored.groups.labels[name], np.zeros(len(rows), int), None
+            if weighs and scored.has_groups:
+                pair = [name, scored.nuisances[0]]
+                trained, here = (each.only(pair) for each in (self.judged.at(self.train), scored))
+                if trained.shows_mix and trained.counts[here.counts > 0].all():
+                    link = trained.counts.reshape(*trained.groups.sizes.values())
+                    values = scored.groups.labels[pair[1]]
+            if name in found.chances and len(np.unique(classes[classes >= 0])) > 1:
+                aucs.append(
+                    at_stake(found.chances[name][rows], classes, values, counts=link).as_trained
+                )
+        return float(np.mean(aucs)) if aucs else math.nan
 
 
-def reach_verdict(task: Task, runs: Sequence[Run], best: str | None = None) -> Verdict:
-    """Score the runs on the task's groups for scoring. `best` is by default the highest method."""
-    best = best or standings(task, runs).highest
-    task, finished, notes = task.as_scored(), by_method(runs), advice(runs)
-    validation, test = (
-        {
-            name: score(task, part, [run.at(task, part) for run in finished[name]])
-            for name in finished
-        }
-        for part in MEASURED_PARTS
-    )
-    chosen = finished[best][int(validation[best].standing().argmax())]
-
-    mix = training_mix(task) if task.has_groups else None
-    shift = Shift(mix) if mix is not None and mix.ndim > 1 else None
-    mixes = {} if mix is None else {"accuracy_as_trained": mix.ravel()}
-    if shift is not None:
-        mixes = {column: shift.shares(sign * shift.trained) for column, sign in _MIXES.items()}
-        notes += _shift_notes(task, shift)
-
-    others = [name for name in finished if name != best]
-    tied = [name for name in others if finished[name][0].model and task.has_groups]
-    tied = [name for name in tied if not is_ahead(validation[best], validation[name])]
-    standing = {name: "" if finished[name][0].model else "reference" for name in others}
-    standing |= dict.fromkeys(tied if validation[best].known.any() else (), "tied") | {
-        best: "saved"
-    }
-    names, records = scored_groups(task), {}
-    for name, scores in test.items():
-        by_group = scores.by_group()[0]
-        records[name] = {
-            "verdict": standing[name],
-            **validation[name].worst().as_columns("validation_worst_group"),
-            **scores.worst().as_columns("test_worst_group"),
-            "worst_group": names[np.nanargmin(by_group)] if scores.known.any() else "unknown",
-        }
-        for column in _MIXES:
-            estimate = scores.in_mix(mixes[column]) if column in mixes else Estimate.unknown()
-            records[name] |= estimate.as_columns(column)
-        seconds = np.mean([run.seconds for run in finished[name]])
-        seeds = sum(run.seeds for run in finished[name])
-        records[name] |= {"seeds": seeds, "seconds_a_run": round(seconds, 1)}
-        records[name]["auc"] = np.mean([auc_as_trained(task, run) for run in finished[name]])
-    verdict = Verdict(
-        task,
-        pd.DataFrame.from_dict(records, orient="index").rename_axis("method"),
-        _curves(test, shift),
-        _with_error_rates(task, _groups(test, names)),
-        shift,
-        chosen,
-        find_leaning(task, finished[BASELINE][0]) if BASELINE in finished else None,
-        {name: _lead(test[best], test[name], mix) for name in others if mix is not None},
-        tied,
-        _beats_guessing(task, test[best]),
-        {"validation": sum(~validation[best].known), "test": sum(~test[best].known)},
-        notes,
-    )
-    if verdict.has_winner:
-        verdict.table.loc[best, "verdict"] = "recommended"
-    return verdict
-
-
-def _lead(ours: GroupScores, theirs: GroupScores, mix: np.ndarray) -> Lead:
-    return Lead(
-        ours.worst().value - theirs.worst().value,
-        is_ahead(ours, theirs) or is_ahead(theirs, ours),
-        ours.in_mix(mix.ravel(), minus=theirs),
-    )
-
-
-def _beats_guessing(task: Task, scores: GroupScores) -> bool:
-    """With the groups alike, so that neither a rare class nor a shortcut counts."""
-    counted = scores.known if scores.known.any() else scores.count > 0
-    shares = counted / counted.sum()
-    if len(task.targets) == 1:  # Where groups are unknown, the classes must still weigh alike.
-        by_class = counted.reshape(task.groups.sizes[next(iter(task.targets))], -1)
-        shares = (by_class / by_class.sum(axis=1, keepdims=True).clip(1) / len(by_class)).ravel()
-    chance = np.mean([1 / task.groups.sizes[name] for name in task.targets])
-    return bool(scores.in_mix(shares).low > chance)
-
-
-def _with_error_rates(task: Task, groups: pd.DataFrame) -> pd.DataFrame:
-    """For one target of two classes. The second is the positive one, and its groups come last."""
-    first, *others = task.targets
-    if others or task.groups.sizes[first] != 2:
-        return groups
-    place = groups.groupby("method").cumcount()
-    is_positive = place > place.max() / 2
-    return groups.assign(
-        false_positive_rate=1 - groups.accuracy.mask(is_positive),
-        false_negative_rate=1 - groups.accuracy.where(is_positive),
-    )
-
-
-def _groups(test: dict[str, GroupScores], names: list[str]) -> pd.DataFrame:
-    records = [
-        (method, *row)
-        for method, scores in test.items()
-        for row in zip(names, scores.count, *scores.by_group(), strict=True)
-    ]
-    return pd.DataFrame(records, columns=["method", "group", "rows", "accuracy", "low", "high"])
-
-
-def _curves(test: dict[str, GroupScores], shift: Shift | None) -> pd.DataFrame:
-    points = (
-        [(at, shift.shares(at), shift.keeps_marginals(at)) for at in shift.positions]
-        if shift
-        else []
-    )
-    records = [
-        (method, at, *scores.in_mix(shares), keeps)
-        for method, scores in test.items()
-        for at, shares, keeps in points
-    ]
-    columns = ["method", "correlation", "accuracy", "low", "high", "keeps_marginals"]
-    return pd.DataFrame(records, columns=columns)
-
-
-def _shift_notes(task: Task, shift: Shift) -> list[str]:
-    notes = []
-    if not shows_training_mix(task):
-        notes.append(
-            "Too few training rows hold every label to show how the labels go together. “As "
-            "trained” takes that from the validation and test rows, and is wrong if they differ."
-        )
-    if not shift.keeps_marginals(-shift.trained):
-        notes.append(
-            f"Classes as uneven as yours cannot have the correlation {-shift.trained:.2f}, so for "
-            "“reversed” they were evened out as far as needed."
-        )
-    return notes
+def _scores(found: Predictions, rows: Labelling, name: str) -> np.ndarray:
+    """Numbers, probabilities, or the marks of the decisions where there are none."""
+    if rows.is_numeric:
+        return found.decisions[name][0]
+    if name in found.chances:
+        return found.chances[name]
+    return np.eye(rows.groups.sizes[name])[found.decisions[name][0]]

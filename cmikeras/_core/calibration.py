@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from keras import ops
 
 from cmikeras._core.groups import Sizes, group_labels
 from cmikeras._core.latent import split
-from cmikeras._core.prior import IMPOSSIBLE, group_scores
+from cmikeras._core.prior import IMPOSSIBLE, group_scores, ops_for
 from cmikeras._core.types import Tensor
 
 Logits = dict[str, np.ndarray]
@@ -32,6 +31,7 @@ class Calibration(NamedTuple):
 
     def scores(self, logits: Mapping[str, Tensor], sizes: Sizes, prior: Tensor = 1.0) -> Tensor:
         """`(rows, groups)`: the log of prior times likelihood, up to a constant for each row."""
+        ops = ops_for(*self, prior, *logits.values())
         joined = ops.concatenate([ops.cast(logits[name], "float32") for name in sizes], axis=1)
         mapped = ops.matmul(joined, self.matrix)
         parts = dict(zip(sizes, split(mapped, list(sizes.values())), strict=True))
@@ -39,11 +39,16 @@ class Calibration(NamedTuple):
         return group_scores(parts, sizes) + ops.add(self.biases, log_prior)
 
     def posteriors(self, logits: Logits, sizes: Sizes, prior: Tensor = 1.0) -> np.ndarray:
-        return ops.convert_to_numpy(ops.softmax(self.scores(logits, sizes, prior))).astype(float)
+        scores = self.as_arrays().scores(logits, sizes, prior).astype(float)
+        chances = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    def as_arrays(self) -> "Calibration":
+        return Calibration(*map(np.asarray, self))
 
     @property
     def seen(self) -> np.ndarray:
-        return ops.convert_to_numpy(self.biases) > IMPOSSIBLE / 2
+        return np.asarray(self.biases) > IMPOSSIBLE / 2
 
 
 def calibrate(logits: Logits, group: np.ndarray, sizes: Sizes) -> Calibration:

@@ -1,5 +1,7 @@
 """A group is one combination of classes. They are numbered as `itertools.product` lists them."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 
@@ -9,6 +11,38 @@ from cmikeras._core.attributes import Labels
 from cmikeras._core.types import Tensor
 
 Sizes = Mapping[str, int]  # Each attribute's class count. Its order sets the numbering.
+
+
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    """Class labels. Each combination of their classes is a group."""
+
+    labels: Labels
+    classes: dict[str, list[str]]  # As they are shown.
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: len(classes) for name, classes in self.classes.items()}
+
+    @property
+    def names(self) -> list[str]:
+        """In the order of the groups' numbers."""
+        parts = [
+            [f"{name}: {self.classes[name][code]}" for code in codes]
+            for name, codes in group_labels(self.sizes).items()
+        ]
+        return [", ".join(each) for each in zip(*parts, strict=True)]
+
+    @functools.cached_property
+    def numbers(self) -> np.ndarray:
+        """Each row's group, or -1 if it lacks a label."""
+        return group_numbers(self.labels, self.sizes)
+
+    def at(self, rows: np.ndarray) -> Labels:
+        return select(self.labels, rows)
+
+    def counts(self, rows: np.ndarray) -> np.ndarray:
+        return group_counts(self.at(rows), self.sizes)
 
 
 def group_numbers(labels: Mapping[str, Tensor], sizes: Sizes) -> Tensor:

@@ -7,7 +7,6 @@ from scipy import sparse
 from cmikeras._core.attributes import Labels
 from cmikeras._data.image_rows import ImageRows
 from cmikeras._data.rows import chunks, row_digest, whole
-from cmikeras._data.splits import MEASURED_PARTS, Split
 from cmikeras._data.task import Inputs
 
 _COMMON = 0.05  # An input that more of the rows share is a common value, and no copy.
@@ -43,12 +42,13 @@ def joined(copies: np.ndarray, subjects: np.ndarray | None, parts: np.ndarray | 
     return sparse.csgraph.connected_components(links, directed=False)[1][subjects]
 
 
-def leaked_rows(copies: np.ndarray, split: Split, inputs: Inputs) -> int:
-    """How many validation and test rows have a copy in training, or 0 if that is negligible."""
-    measured = np.concatenate([split[part] for part in MEASURED_PARTS])
-    count = int(np.isin(copies[measured], copies[split["train"]]).sum())
+def leaked_rows(
+    copies: np.ndarray | None, train: np.ndarray, held: np.ndarray, inputs: Inputs
+) -> np.ndarray:
+    """Which of the rows `held` have a copy in `train`. None, if so few could be chance."""
+    leaked = np.zeros(len(held), bool) if copies is None else np.isin(copies[held], copies[train])
     is_plain_table = bool(inputs.features) and not _has_text(inputs)
-    return 0 if is_plain_table and count < _NEGLIGIBLE * len(measured) else count
+    return leaked & (not is_plain_table or leaked.sum() >= _NEGLIGIBLE * len(held))
 
 
 def _has_text(inputs: Inputs) -> bool:

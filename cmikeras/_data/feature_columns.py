@@ -13,6 +13,8 @@ from cmikeras._data.columns import Column, compact, describe, read_column
 from cmikeras._data.dates import two_digit_year
 from cmikeras._data.limits import MAX_CATEGORIES, MIN_CLASS_ROWS
 from cmikeras._data.tables import Table
+from cmikeras.evaluation._labelling import Labelling
+from cmikeras.evaluation._leaks import gives_away
 
 ROW_NAMES = ("index", "row", "rownames", "unnamed: 0")
 ID_NAME = re.compile(r"(?i:(^|.*[\W_])(id|uuid))|.*[a-z](Id|ID)")
@@ -131,7 +133,7 @@ def _are_ids(table: Table, name: str, values: pd.Series, targets: Labels) -> boo
     return is_in_order
 
 
-def suspicions(column: Column, values: pd.Series, labels: Labels) -> Iterator[str]:
+def suspicions(column: Column, values: pd.Series, labelling: Labelling) -> Iterator[str]:
     """Why a feature may do better here than on new rows."""
     remedy = "leave it out with `ignore` (--ignore)."
     if column.kind in ("text", "vector") or len(values) < _TELLING_ROWS:
@@ -140,11 +142,16 @@ def suspicions(column: Column, values: pd.Series, labels: Labels) -> Iterator[st
     if column.kind == "number" and (np.diff(keys) > 0).all() and not (keys % 1).any():
         yield f"{column.name!r} rises with every row. If it only numbers them, {remedy}"
     some = slice(None, None, 1 + len(keys) // _FIRST_LOOK)
-    for name, classes in labels.items():
+    for name, classes in labelling.groups.labels.items():
         if all(_decides(keys[rows], classes[rows], column.kind) for rows in (some, slice(None))):
             yield (
                 f"The feature {column.name!r} predicts {name!r} perfectly. If it was made from "
                 f"that label, or new rows will lack it, {remedy}"
+            )
+        elif name in labelling.targets and gives_away(values, labelling, name):
+            yield (
+                f"The feature {column.name!r} alone predicts {name!r} almost perfectly. That may "
+                f"be a leak: if it was made from that label, or new rows will lack it, {remedy}"
             )
 
 

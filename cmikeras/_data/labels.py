@@ -79,20 +79,22 @@ def encode_labels(
     return encoded
 
 
-def check_sizes(encoded: Encoded, columns: Mapping[str, Table]) -> None:
+def check_sizes(encoded: Encoded, columns: Mapping[str, Table], targets: Collection[str]) -> None:
     """Refuse labels that cannot be compared on."""
     for name, table in columns.items():
         if name not in encoded.numbers:
-            _check_classes(encoded.labels[name], encoded.classes[name], table, name)
-    check_group_count({name: len(classes) for name, classes in encoded.classes.items()})
+            _check_classes(encoded.labels[name], encoded.classes[name], table, name, targets)
+    sizes = {name: len(classes) for name, classes in encoded.classes.items()}
+    check_group_count({name: sizes[name] for name in targets}, limits.MAX_CLASSES)
+    check_group_count(sizes)
 
 
-def check_group_count(sizes: Mapping[str, int]) -> None:
+def check_group_count(sizes: Mapping[str, int], limit: int = limits.MAX_GROUPS) -> None:
     groups = math.prod(sizes.values())
-    if groups > limits.MAX_GROUPS:
+    if groups > limit:
         raise ValueError(
             f"The class counts {sizes} make {groups:,} groups, and the limit is "
-            f"{limits.MAX_GROUPS:,}. Merge classes or name fewer labels."
+            f"{limit:,}. Merge classes or name fewer labels."
         )
 
 
@@ -290,7 +292,10 @@ def _check_single(classes: list[str], column: str) -> None:
             )
 
 
-def _check_classes(codes: np.ndarray, classes: list[str], table: Table, name: str) -> None:
+def _check_classes(
+    codes: np.ndarray, classes: list[str], table: Table, name: str, targets: Collection[str]
+) -> None:
+    """A nuisance may have rare levels, which are pooled or left out of the groups."""
     counts = np.bincount(codes[codes >= 0], minlength=len(classes))
     column = f"Column {name!r} of {table.source}"
     if len(classes) < 2:
@@ -306,15 +311,15 @@ def _check_classes(codes: np.ndarray, classes: list[str], table: Table, name: st
                 f"to learn. {_CHOOSE}"
             )
         raise ValueError(
-            f"{column} has {described}, and the limit is {limits.MAX_CLASSES} classes. "
+            f"{column} has {described}, and the limit is {limits.MAX_CLASSES:,} classes. "
             "Merge the rare ones."
         )
-    if counts.min() < limits.MIN_CLASS_ROWS:
+    if counts.min() < limits.MIN_CLASS_ROWS and name in targets:
         rare = int(counts.argmin())
         raise ValueError(
             f"{table.place((codes == rare).argmax())}: the class {classes[rare]!r} of {name!r} has "
             f"{counts[rare]} of the {limits.MIN_CLASS_ROWS} rows that a class needs. Correct it if "
-            f"it is a typing error, or merge or blank it. The classes are {classes}."
+            f"it is a typing error, or merge or blank it. The classes are {classes[:50]}."
             + " If they are amounts, pass `numeric=True` (--numeric)."
             * all(map(is_number, classes))
         )

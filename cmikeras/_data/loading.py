@@ -1,40 +1,42 @@
 """Whatever the user brings, checked and assembled into one task."""
 
 import functools
-import os
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from cmikeras._core.groups import Groups
 from cmikeras._core.roles import Names, check_roles
 from cmikeras._core.runs import fingerprint, run_key
 from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._data import copies, feature_columns, images, leaks, measures, splits
-from cmikeras._data.cells import fold
+from cmikeras._data import copies, feature_columns, images, measures, splits
+from cmikeras._data.cells import fold, spellings
 from cmikeras._data.columns import Column
-from cmikeras._data.diagnosis import diagnose, use_notes
+from cmikeras._data.diagnosis import check_learnable, use_notes
 from cmikeras._data.image_rows import ImageRows
 from cmikeras._data.labels import check_sizes, encode_labels, own_values
 from cmikeras._data.limits import MAX_ATTRIBUTES
 from cmikeras._data.rows import check_inputs
 from cmikeras._data.sources import LabelSource, Sources, open_sources
 from cmikeras._data.tables import Table
-from cmikeras._data.task import Groups, Inputs, Target, Task
+from cmikeras._data.task import Inputs, Target, Task
+from cmikeras.evaluation import _leaks
+from cmikeras.evaluation._labelling import Labelling
 
 _HASHED_ROWS = 10_000
 
 
 def load_task(
-    data: ArrayLike | FilePath,
+    data: Sources | ArrayLike | FilePath,
     labels: LabelSource = None,
     *,
     target: Names = None,
     nuisance: Names = None,
     attributes: Names = None,
-    subject: str | None = None,
+    subject: str | Literal[False] | None = None,
     split: ArrayLike | FilePath | None = None,
     ignore: Names = None,
     text: Names = None,
@@ -43,23 +45,22 @@ def load_task(
     numeric: bool | None = None,
     image_shape: tuple[int, ...] = (64, 64, 3),
     progress: bool = False,
-    sources: Sources | None = None,
+    needs_features: bool = True,
 ) -> Task:
-    """Check the labels first, since that is quick, and then read the inputs.
-
-    `sources` are those of `data`, for a caller that has opened them already.
-    """
+    """Check the labels first, since that is quick, and then read the inputs."""
     if attributes is not None and (target is not None or nuisance is not None):
         raise ValueError(
             "`attributes` (--attributes) makes every label a target, so it cannot be combined with "
             "`target` or `nuisance`. Received: both. Keep one form."
         )
-    sources = sources or open_sources(data, labels, split, ignore, encoding)
+    if not isinstance(data, Sources):
+        data = open_sources(data, labels, split, ignore, encoding)
+    sources = data
     if target is None and attributes is None:
         target = sources.tables[0].target
     if text is not None and not sources.is_table:
         raise ValueError(f"`text` (--text) needs a table as `data`. Received: {sources.name}.")
-    subject_column = sources.find("subject", subject)
+    subject_column = sources.find("subject", None if subject is False else subject)
     uses = sources.uses | dict.fromkeys(subject_column, "subject")
     targets, nuisances = _label_columns(sources, uses, target, nuisance, attributes)
     if len(subject_column) > 1 or subject_column.keys() & {*targets, *nuisances}:
@@ -93,7 +94,7 @@ def load_task(
         numeric=numeric,
         witnesses=witnesses,
     )
-    check_sizes(encoded, targets | nuisances)
+    check_sizes(encoded, targets | nuisances, targets)
     groups, subjects = Groups(encoded.labels, encoded.classes), None
     wanted = {
         name: Target(encoded.numbers[name], None)
@@ -101,84 +102,89 @@ def load_task(
         else Target(groups.labels[name], own_values(table, name, groups.classes[name]))
         for name, table in targets.items()
     }
+    labelling = Labelling(groups, list(targets), encoded.numbers)
+    if needs_features:
+        check_learnable(labelling, sources.parts)
     for name, holder in subject_column.items():
         subjects = splits.read_subjects(holder, name, sources.parts)
-    parts, split_notes = _split(groups, wanted, sources.parts, subjects)
     notes += encoded.notes
+    unlabelled = np.all([each < 0 for each in groups.labels.values()], axis=0).sum()
+    notes += [f"Rows without any label were left out: {unlabelled:,}."] * bool(unlabelled)
 
+    features = []
     if own:
         outcomes = {name: groups.labels[name] for name in targets}
-        features = feature_columns.choose_features(own, prose, as_written, uses, outcomes)
-        inputs = _table_inputs(own, list(features), uses)
-        for column in inputs.features:
-            notes += feature_columns.suspicions(column, inputs.x[column.name], groups.labels)
-    else:
-        inputs = read_array()
-    same = copies.find_copies(inputs, groups.labels)
+        features = list(feature_columns.choose_features(own, prose, as_written, uses, outcomes))
+    found = _seek_subjects(sources, labelling, uses, features) if subject is None else None
+    if found:
+        name, subjects, note = _as_subjects(*found, sources.parts)
+        notes.append(note)
+        if subjects is not None:
+            features, uses[name] = [each for each in features if each[0].name != name], "subject"
+    inputs = _table_inputs(own, features, uses, needs_features) if own else read_array()
+    for column, cells in features if needs_features else ():
+        notes += feature_columns.suspicions(column, cells, labelling)
+    same = copies.find_copies(inputs, groups.labels) if features or not own else None
     if same is not None:
         subjects = copies.joined(same, subjects, sources.parts)
-        parts, split_notes = _split(groups, wanted, sources.parts, subjects)
-        split_notes += _copy_notes(same, parts, inputs, is_drawn=sources.parts is None)
-    notes += split_notes + _leak_notes(inputs, wanted, notes, is_drawn=sources.parts is None)
+        notes += [
+            f"{len(same) - len(np.unique(same)):,} rows repeat an earlier one's inputs. Identical "
+            "rows stay in one fold, and count as one in the intervals."
+        ] * (sources.parts is None)
     spare = [name for holder in sources.tables for name in holder.frame.columns if name not in uses]
     uses |= dict.fromkeys(spare, "left out: neither a feature nor a named label")
-    is_file = isinstance(data, str | os.PathLike)
     return Task(
         inputs,
         wanted,
         groups,
-        parts,
-        Path(sources.name).resolve().name if is_file else "your data",
-        notes + use_notes(uses),
+        sources.parts,
+        "your data" if sources.name == "`data`" else Path(sources.name).resolve().name,
+        notes + use_notes(uses) * needs_features,
         subjects,
         uses,
-        numbers=encoded.numbers,
-        verbatim=frozenset(as_written),
+        encoded.numbers,
+        frozenset(as_written),
+        same,
     )
 
 
-def _split(
-    groups: Groups,
-    targets: dict[str, Target],
-    given: np.ndarray | None,
-    subjects: np.ndarray | None,
-) -> tuple[splits.Split, list[str]]:
-    notes: list[str] = []
-    parts = splits.make_split(groups.labels, given, subjects, notes)
-    return parts, notes + diagnose(groups, targets, parts, subjects)
+def _seek_subjects(
+    sources: Sources,
+    labelling: Labelling,
+    uses: Mapping[str, str],
+    features: list[tuple[Column, pd.Series]],
+) -> tuple[Table, str] | None:
+    """A column without a role whose values seem to mark subjects, be it a feature or not."""
+    typed = {column.name: (column, cells) for column, cells in features}
+    for table in sources.tables:
+        for name in table.usable:
+            if not uses.get(name, "left out").startswith(("left out", "feature")):
+                continue
+            column, cells = typed.get(name, (None, table[name]))
+            if column is None:
+                codes, texts = spellings(table[name])
+                if len(texts) > len(codes) * 0.9:
+                    continue
+                cells = pd.Series(np.array([text or None for text in texts], object)[codes])
+                numbers = measures.numbers_in(table, name)
+                cells = cells if numbers is None else pd.Series(numbers)
+            elif column.kind not in ("number", "category"):
+                continue
+            if _leaks.marks_subjects(cells.rename(name), labelling, is_feature=column is not None):
+                return table, name
+    return None
 
 
-def _copy_notes(
-    same: np.ndarray, parts: splits.Split, inputs: Inputs, *, is_drawn: bool
-) -> list[str]:
-    if is_drawn:
-        count = len(same) - len(np.unique(same))
-        return [
-            f"{count:,} rows repeat an earlier one's inputs. Identical rows stay in one part of "
-            "the split, and count as one in the intervals."
-        ]
-    count = copies.leaked_rows(same, parts, inputs)
-    if not count:
-        return []
-    note = (
-        f"In your split, {count:,} validation or test rows have inputs identical to a training "
-        "row's. If they are copies, every score is too high: remove them, or leave the split to us."
-    )
-    warnings.warn(note, stacklevel=4)
-    return [note]
-
-
-def _leak_notes(
-    inputs: Inputs, targets: dict[str, Target], said: list[str], *, is_drawn: bool
-) -> list[str]:
-    notes = []
-    for name, target in targets.items():
-        for column, note in leaks.near_leaks(inputs, name, target):
-            if not any(f"{column!r} predicts {name!r} perfectly" in each for each in said):
-                notes.append(note)
-        if is_drawn:
-            notes += filter(None, [leaks.runs_in_time(inputs, name, target)])
-    return notes
+def _as_subjects(
+    table: Table, name: str, parts: np.ndarray | None
+) -> tuple[str, np.ndarray | None, str]:
+    """The user's own split is followed even where it divides subjects."""
+    subjects = splits.read_subjects(table, name, None)
+    seems = f"Rows that share {name!r} seem to come from one subject"
+    if parts is not None and pd.Series(parts).groupby(subjects).nunique().max() > 1:
+        return name, None, f"{seems}, and your split divides those. That flatters every method."
+    note = f"{seems}, so they stay in one fold, and it is no feature."
+    return name, subjects, f"{note} To overrule that, pass `subject=False` (--no-subject)."
 
 
 def _label_columns(
@@ -228,9 +234,9 @@ def _image_inputs(
 
 
 def _table_inputs(
-    table: Table, features: list[tuple[Column, pd.Series]], uses: Mapping[str, str]
+    table: Table, features: list[tuple[Column, pd.Series]], uses: Mapping[str, str], needed: bool
 ) -> Inputs:
-    if not features:
+    if needed and not features:
         raise ValueError(
             f"{table.source} has no column of features besides {list(uses)}. "
             f"{' '.join(use_notes(uses))} If it labels images or arrays, give those as the data, "

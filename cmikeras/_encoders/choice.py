@@ -9,20 +9,19 @@ from typing import TypeAlias
 
 import keras
 import numpy as np
-from sklearn.preprocessing import StandardScaler
 
 from cmikeras._core.checks import check_integer
+from cmikeras._core.runs import run_key
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data.limits import IMAGE_SIZES
 from cmikeras._data.rows import chunks
-from cmikeras._data.task import Task
 from cmikeras._encoders.archives import load_keras
 from cmikeras._encoders.convnet import convnet
 from cmikeras._encoders.hub import PREFIX
-from cmikeras._encoders.linear import Linear, on_vectors
 from cmikeras._encoders.mlp import HIDDEN, mlp
 from cmikeras._encoders.own_encoder import copy_encoder, encoder_key, new_layers
 from cmikeras._encoders.pretrained import Pretrained
+from cmikeras._features.design import Blocks, Standardised, fits_in_memory
 
 BUILT_IN = ("mlp", "linear", "convnet", "convnet-flip")
 _IMAGE_SIZE = 64
@@ -42,8 +41,16 @@ class Encoder:
     notes: tuple[str, ...] = ()
     weight_decay: float = 0.0
     categories: tuple[int, ...] = ()  # The columns of its input that number categories.
-    linear: Linear | None = None  # A linear model on the same features, which can be solved.
-    is_linear: bool = False  # Whether `build` gives no more than that.
+    # The features of a linear model, if they fit in memory, and from its kernel a Keras model.
+    blocks: Callable[[ArrayLike], Blocks] | None = None
+    linear: Callable[[np.ndarray], keras.Model] | None = None
+    is_linear: bool = False  # Whether `build` gives no more than such a model.
+    store: Path | None = None  # Where trained networks are kept. It is for one set of rows.
+
+    @property
+    def solves(self) -> bool:
+        """Whether the methods are convex here, and need no steps."""
+        return self.is_linear and self.blocks is not None
 
 
 def open_encoder(encoder: keras.Model | FilePath | None) -> Choice:
@@ -87,8 +94,11 @@ def image_shape(encoder: Choice, size: int | None) -> tuple[int, ...]:
     return shape
 
 
-def make_encoder(encoder: str | keras.Model | None, task: Task) -> Encoder:
-    shape = tuple(task.inputs.x.shape[1:])
+def make_encoder(
+    encoder: str | keras.Model | None, train: ArrayLike, *, is_image: bool = False
+) -> Encoder:
+    """For these training rows. Images have values from 0 to 255."""
+    shape = tuple(train.shape[1:])
     if isinstance(encoder, keras.Model):
         return _own(encoder, shape)
     pictures = len(shape) in (2, 3) and min(shape[:2]) >= IMAGE_SIZES[0]
@@ -96,52 +106,50 @@ def make_encoder(encoder: str | keras.Model | None, task: Task) -> Encoder:
     if name == "linear" and len(shape) > 1:
         raise ValueError(f"The encoder 'linear' takes flat rows. Received: the shape {shape}.")
     if len(shape) == 1 and name in ("mlp", "linear"):
-        return _on_vectors(task, name)
+        return on_vectors(train, name)
     if name != "mlp" and not pictures:
         raise ValueError(
             f"The encoder {name!r} takes images (height, width, channels) of at least "
             f"{IMAGE_SIZES[0]} pixels a side. Received: rows of shape {shape}. Use 'mlp'."
         )
-    train = task.rows(task.split["train"])[0]
     low, high = 0.0, 255.0
-    if not task.inputs.is_image:
+    if not is_image:
         ranges = np.array([(chunk.min(), chunk.max()) for chunk in chunks(train)], "float64")
         low, high = float(ranges.min()), float(ranges.max())
     # Pixels are centred. A dense layer adds up thousands of them, so it gets half the range.
     scale = (1 if name == "mlp" else 2) / (high - low or 1)
     offset = -scale * (low + high) / 2
+    key = run_key({name: [scale, offset]})
     if name == "mlp":
-        return Encoder(name, name, functools.partial(mlp, shape, scale=scale, offset=offset))
+        return Encoder(name, key, functools.partial(mlp, shape, scale=scale, offset=offset))
     flip = name == "convnet-flip"
     build = functools.partial(convnet, shape, flip=flip, scale=scale, offset=offset)
-    return Encoder(name, name, build, 2e-3)
+    return Encoder(name, key, build, 2e-3)
 
 
-def standardised(
-    train: ArrayLike, validation: ArrayLike
-) -> tuple[list[float], list[float], Linear | None]:
-    """The scale and the offset that standardise flat rows, and a linear model on the result."""
-    scaler = StandardScaler()
-    for chunk in chunks(train):
-        scaler.partial_fit(chunk.astype("float64"))
+def on_vectors(train: ArrayLike, name: str) -> Encoder:
+    standard, is_linear = Standardised.of(train), name == "linear"
     # Keras' `Normalization` puts a floor under the spread, which tiny units would fall below.
-    scale, offset = (1 / scaler.scale_).tolist(), (-scaler.mean_ / scaler.scale_).tolist()
-    return scale, offset, on_vectors(train, validation, scale, offset)
-
-
-def _on_vectors(task: Task, name: str) -> Encoder:
-    train, validation = (task.rows(task.split[part])[0] for part in ("train", "validation"))
-    scale, offset, linear = standardised(train, validation)
-    is_linear = name == "linear"
-    hidden = () if is_linear else HIDDEN
+    scaling = {"scale": standard.scale.tolist(), "offset": standard.offset.tolist()}
     return Encoder(
         name,
-        name,
-        functools.partial(mlp, train.shape[1:], hidden=hidden, scale=scale, offset=offset),
+        run_key({name: scaling}),
+        functools.partial(mlp, train.shape[1:], hidden=() if is_linear else HIDDEN, **scaling),
         weight_decay=_EMBEDDING_DECAY * is_linear,
-        linear=linear,
+        blocks=standard if fits_in_memory(*train.shape) else None,
+        linear=functools.partial(_linear, standard),
         is_linear=is_linear,
     )
+
+
+def _linear(standard: Standardised, kernel: np.ndarray) -> keras.Model:
+    scale, offset = standard.scale.tolist(), standard.offset.tolist()
+    scaling = keras.layers.Rescaling(scale, offset, dtype="float32")
+    product = keras.layers.Dense(kernel.shape[1], use_bias=False, dtype="float32")
+    model = keras.Sequential([keras.Input((len(scale),)), scaling, product], name="encoder")
+    model.dtype_policy = "float32"
+    product.set_weights([standard.unit * kernel])
+    return model
 
 
 def check_shape(model: keras.Model, shape: tuple[int, ...]) -> None:

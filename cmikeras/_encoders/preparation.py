@@ -1,7 +1,12 @@
-"""All that happens to the inputs once, before any method trains on them."""
+"""All that happens to the inputs before a method trains on them.
+
+A frozen model sees each row once, since it learns nothing from them. What is fitted to the rows
+is fitted again for each fold.
+"""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -9,18 +14,20 @@ import pandas as pd
 
 from cmikeras._core.runs import run_key
 from cmikeras._core.types import ArrayLike
-from cmikeras._data.rows import check_inputs
-from cmikeras._data.task import Task
+from cmikeras._data.columns import Column
+from cmikeras._data.rows import Subset
+from cmikeras._data.task import Inputs
 from cmikeras._encoders.choice import Choice, Encoder, check_shape, make_encoder
 from cmikeras._encoders.embeddings import Frozen
-from cmikeras._encoders.linear import Linear
 from cmikeras._encoders.own_encoder import encoder_key, split_frozen
 from cmikeras._encoders.pretrained import Pretrained
 from cmikeras._encoders.table_net import TableNet
+from cmikeras._encoders.text_model import TextModel
 from cmikeras._features.feature import Feature
 from cmikeras._features.preprocessor import Preprocessor
 from cmikeras._features.profiles import Profile, array_columns
 from cmikeras._features.ranges import Ranges
+from cmikeras.evaluation._labelling import Labelling
 
 _PIXELS = Ranges({"values": [0.0, 255.0]}, 255.0)
 _PROFILED_ROWS, _PROFILED_IMAGES = 10_000, 1_000
@@ -45,124 +52,203 @@ class Preparation:
                 yield name, cells, None
 
 
-def prepare(choice: Choice, task: Task, *, progress: bool) -> tuple[Task, Encoder, Preparation]:
-    """The task with the inputs that the encoder takes, the encoder, and how to get such inputs."""
-    train, preprocessor = task.split["train"], None
-    profiled = _PROFILED_IMAGES if task.inputs.is_image else _PROFILED_ROWS
-    some = train[:: -(-len(train) // profiled)]
-    sample = task.inputs.x.iloc[some] if task.inputs.is_typed else task.rows(some)[0]
-    if not task.inputs.is_typed:
-        ranges = (
-            _PIXELS
-            if task.inputs.is_image
-            else Ranges.of_array(task.rows(train)[0], task.inputs.columns)
+@dataclasses.dataclass(frozen=True)
+class _Embedded:
+    """It stands in for a text model, with the embeddings of the texts that there are."""
+
+    texts: pd.Index
+    vectors: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return self.vectors.shape[1]
+
+    def embed(self, texts: Sequence[str], *, progress: bool) -> np.ndarray:
+        return self.vectors[self.texts.get_indexer(texts)]
+
+
+class Prepared(NamedTuple):
+    x: ArrayLike  # All rows, as the encoder takes them.
+    encoder: Encoder
+    preprocessor: Preprocessor | None = None
+    frozen: Frozen | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Features:
+    """The rows after any pretrained model, and what is to train on them."""
+
+    x: ArrayLike
+    key: str
+    choice: str | keras.Model | None
+    name: str | None = None  # Of the encoder, if it is not `choice` alone.
+    columns: Sequence[Column] = ()  # Of a table.
+    is_image: bool = False
+    texts: _Embedded | None = None
+    notes: tuple[str, ...] = ()
+
+    def prepare(self, labelling: Labelling, train: np.ndarray) -> Prepared:
+        """With everything fitted on the rows `train`."""
+        x, choice, preprocessor, frozen = self.x, self.choice, None, None
+        if self.columns:
+            is_own = isinstance(choice, keras.Model)
+            texts: ArrayLike = self.texts
+            preprocessor = Preprocessor.fit(x, self.columns, train, texts, flag_gaps=not is_own)
+            x = preprocessor.transform(x, progress=False)
+            if not is_own:
+                encoder = self._on_table(x, preprocessor, labelling.at(train), train)
+                return Prepared(x, encoder, preprocessor)
+            frozen, choice = _split_own(choice, x)
+            x = frozen.embed_array(x, progress=False) if frozen else x
+        encoder = make_encoder(choice, Subset(x, train), is_image=self.is_image)
+        named = dataclasses.replace(encoder, name=self.name or encoder.name)
+        return Prepared(x, named, preprocessor, frozen)
+
+    def _on_table(
+        self, x: np.ndarray, preprocessor: Preprocessor, trained: Labelling, rows: np.ndarray
+    ) -> Encoder:
+        # The bins follow the first target: its classes' marks, or the ranks of its numbers.
+        first = trained.targets[0]
+        if trained.is_numeric:
+            wanted = pd.Series(trained.numbers[first]).rank().fillna(len(rows) / 2).to_frame()
+        else:
+            commonest = np.argsort(-trained.frequencies(first), kind="stable")[:50]
+            wanted = trained.groups.labels[first][:, None] == commonest
+        net = TableNet(preprocessor, x, rows, np.asarray(wanted))
+        is_linear = self.choice == "linear" or not net.has_cells
+        name = "linear" if is_linear else "mlp"
+        places = preprocessor.places()
+        return Encoder(
+            f"{name}, on {self.name}" if self.name else name,
+            net.key,
+            net.build,
+            categories=tuple(at.start for each, at in places if each.column.kind == "category"),
+            blocks=net.blocks if net.can_solve(len(rows)) else None,
+            linear=net.linear,
+            is_linear=is_linear,
         )
-    else:
-        ranges = Ranges.of_table(task.inputs.x, train)
-        task, preprocessor = _preprocess(choice, task, progress)
-    columns = Preparation(ranges, preprocessor).by_column(sample)
-    profiles = {name: Profile.of(cells, feature) for name, cells, feature in columns}
-    preparation = Preparation(ranges, preprocessor, profiles=profiles)
-    if preprocessor and not isinstance(choice, keras.Model):
-        return task, _on_table(choice, task, preprocessor), preparation
-
-    if isinstance(choice, Pretrained):
-        frozen, rest, name = _for_images(choice, task, ranges), None, choice.name
-    elif isinstance(choice, keras.Model) and (parts := split_frozen(choice)):
-        check_shape(choice, task.inputs.x.shape[1:])
-        frozen, rest = Frozen(parts[0], task.inputs.x.shape[1:], encoder_key(parts[0])), parts[1]
-        name = f"your own ({choice.count_params():,} weights)"
-    else:
-        return task, make_encoder(choice, task), preparation
-    x = frozen.embed_array(task.inputs.x, progress=progress)
-    task = task.with_inputs(x=x, digest=run_key({"x": [task.inputs.digest, frozen.key]}))
-    if rest is None and len(x.shape) == 2:
-        encoder = make_encoder("linear", task)
-    else:
-        encoder = make_encoder(
-            rest or keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Identity()]), task
-        )
-    if not isinstance(choice, Pretrained):
-        note = "The frozen part of your encoder saw each row once, without dropout or augmentation."
-        encoder = dataclasses.replace(encoder, notes=(*encoder.notes, note))
-    encoder = dataclasses.replace(encoder, name=name)
-    return task, encoder, dataclasses.replace(preparation, frozen=frozen)
 
 
-def _on_table(choice: Choice, task: Task, preprocessor: Preprocessor) -> Encoder:
-    # The bins follow the first target: its classes' marks, or the ranks of its numbers.
-    first = next(iter(task.targets.values()))
-    rows = task.split["train"]
-    if first.classes is None:
-        wanted = pd.Series(first.values[rows]).rank().fillna(len(rows) / 2).to_numpy()[:, None]
-    else:
-        wanted = first.values[rows, None] == np.arange(len(first.classes))
-    net = TableNet(preprocessor, task.inputs.x, rows, wanted)
-    parts = (task.rows(task.split[part])[0] for part in ("train", "validation"))
-    linear = Linear(net.blocks, net.linear, *parts) if net.can_solve(len(rows)) else None
-    is_linear = choice == "linear" or not net.has_cells
-    name = "linear" if is_linear else "mlp"
-    places = preprocessor.places()
-    return Encoder(
-        f"{name}, on {choice.name}" if isinstance(choice, Pretrained) else name,
-        run_key({name: [[each.column.kind, each.width] for each in preprocessor.features]}),
-        net.build,
-        categories=tuple(at.start for each, at in places if each.column.kind == "category"),
-        linear=linear,
-        is_linear=is_linear,
-    )
+@dataclasses.dataclass(frozen=True)
+class Backbone:
+    """The pretrained models that made `features`. Workers need not be sent them."""
+
+    inputs: Inputs
+    features: Features
+    frozen: Frozen | None = None
+    text_model: TextModel | None = None
+
+    @classmethod
+    def of(cls, choice: Choice, inputs: Inputs, *, progress: bool) -> "Backbone":
+        if inputs.is_typed:
+            return _for_table(choice, inputs, progress)
+        frozen, rest, name, notes = None, choice, None, tuple[str, ...]()
+        if isinstance(choice, Pretrained):
+            frozen, rest, name = _for_images(choice, inputs), None, choice.name
+        elif isinstance(choice, keras.Model):
+            (frozen, rest), name = _split_own(choice, inputs.x), _own_name(choice)
+        key = run_key({"x": [inputs.digest, inputs.is_image, _key(frozen), _key(rest)]})
+        if frozen is None:
+            return cls(inputs, Features(inputs.x, key, rest, name, is_image=inputs.is_image))
+        if isinstance(choice, keras.Model):
+            notes = ("The frozen part of your encoder saw each row once, without augmentation.",)
+        x = frozen.embed_array(inputs.x, progress=progress)
+        return cls(inputs, Features(x, key, rest or _head(x.shape[1:]), name, notes=notes), frozen)
+
+    @property
+    def embeddings(self) -> np.ndarray | None:
+        """What a frozen model made of the images or the texts, if there is one."""
+        x, texts = self.features.x, self.features.texts
+        if self.frozen:
+            return x.mean(axis=tuple(range(1, x.ndim - 1))) if x.ndim > 2 else x
+        if texts is None:
+            return None
+        names = [each.name for each in self.features.columns if each.kind == "text"]
+        return np.hstack([texts.embed(x[name], progress=False) for name in names])
+
+    def preparation(self, prepared: Prepared, train: np.ndarray) -> Preparation:
+        """How new rows become what `prepared` holds, and what the rows `train` looked like."""
+        inputs, preprocessor = self.inputs, prepared.preprocessor
+        some = train[:: -(-len(train) // (_PROFILED_IMAGES if inputs.is_image else _PROFILED_ROWS))]
+        if preprocessor:
+            ranges, sample = Ranges.of_table(inputs.x, train), inputs.x.iloc[some]
+            preprocessor = dataclasses.replace(preprocessor, text_model=self.text_model)
+        else:
+            ranges, sample = _ranges(inputs, Subset(inputs.x, train)), Subset(inputs.x, some)
+        columns = Preparation(ranges, preprocessor).by_column(sample)
+        profiles = {name: Profile.of(cells, feature) for name, cells, feature in columns}
+        return Preparation(ranges, preprocessor, self.frozen or prepared.frozen, profiles)
 
 
-def _preprocess(choice: Choice, task: Task, progress: bool) -> tuple[Task, Preprocessor]:
-    columns, text_model = task.inputs.features, None
-    has_text, own = any(each.kind == "text" for each in columns), isinstance(choice, keras.Model)
-    if isinstance(choice, Pretrained) and has_text:
-        text_model = choice.for_text()
+def _ranges(inputs: Inputs, x: ArrayLike) -> Ranges:
+    return _PIXELS if inputs.is_image else Ranges.of_array(x, inputs.columns)
+
+
+def _key(part: Frozen | keras.Model | str | None) -> str | None:
+    if isinstance(part, keras.Model):
+        return encoder_key(part)
+    return part.key if isinstance(part, Frozen) else part
+
+
+def _own_name(model: keras.Model) -> str:
+    return f"your own ({model.count_params():,} weights)"
+
+
+def _head(shape: tuple[int, ...]) -> str | keras.Model:
+    """What trains on the output of a model that is wholly frozen."""
+    if len(shape) == 1:
+        return "linear"
+    return keras.Sequential([keras.Input(shape), keras.layers.Identity()])
+
+
+def _split_own(model: keras.Model, x: ArrayLike) -> tuple[Frozen | None, str | keras.Model]:
+    check_shape(model, x.shape[1:])
+    parts = split_frozen(model)
+    if parts is None:
+        return None, model
+    start, rest = parts
+    return Frozen(start, x.shape[1:], encoder_key(start)), rest or _head(start.output_shape[1:])
+
+
+def _for_table(choice: Choice, inputs: Inputs, progress: bool) -> Backbone:
+    columns, notes, name, text_model, texts = inputs.features, tuple[str, ...](), None, None, None
+    prose = [each.name for each in columns if each.kind == "text"]
+    if isinstance(choice, Pretrained) and prose:
+        text_model, name, choice = choice.for_text(), choice.name, None
+        distinct = pd.Index(pd.concat([inputs.x[each] for each in prose]).unique(), object)
+        texts = _Embedded(distinct, text_model.embed(list(distinct), progress=progress))
     elif isinstance(choice, Pretrained):
         raise ValueError(
             f"`encoder` {choice.name} needs images, or a table with `text` (--text). Received: a "
             "table without it. Name the columns of text, or leave `encoder` out."
         )
-    elif own:
+    elif isinstance(choice, keras.Model):
         columns = [each for each in columns if each.kind in ("number", "boolean")]
-        if has_text or not columns:
+        if not columns:
             raise ValueError(
-                "A Keras model as `encoder` takes a table's numbers. Received: a table with "
-                "`text`, or without numbers. Leave `encoder` out, or name a pretrained text model."
+                "A Keras model as `encoder` takes a table's numbers. Received: a table "
+                "without any. Leave `encoder` out, or name a pretrained text model."
             )
-        left = [each.name for each in task.inputs.features if each not in columns]
-        if left:
-            why = "left out: your encoder takes numbers"
-            task = dataclasses.replace(
-                task,
-                uses=task.uses | dict.fromkeys(left, why),
-                notes=[*task.notes, f"Left out after all, as your encoder takes numbers: {left}."],
-            )
+        left, name = (
+            [each.name for each in inputs.features if each not in columns],
+            _own_name(choice),
+        )
+        notes = (f"Left out after all, as your encoder takes numbers: {left}.",) * bool(left)
     elif choice not in (None, "mlp", "linear"):
         raise ValueError(f"The encoder {choice!r} takes images. Received: a table. Use 'mlp'.")
-    preprocessor = Preprocessor.fit(
-        task.inputs.x, columns, task.split["train"], text_model, flag_gaps=not own
-    )
-    x = preprocessor.transform(task.inputs.x, progress=progress)
-    digest = run_key(
-        {
-            "x": [
-                task.inputs.digest,
-                text_model.frozen.key if text_model else check_inputs(x, "`data`"),
-            ]
-        }
-    )
-    return task.with_inputs(x=x, digest=digest, features=columns), preprocessor
+    key = run_key({"x": [inputs.digest, _key(choice), text_model and text_model.frozen.key]})
+    features = Features(inputs.x, key, choice, name, columns, texts=texts, notes=notes)
+    return Backbone(inputs, features, text_model=text_model)
 
 
-def _for_images(model: Pretrained, task: Task, ranges: Ranges) -> Frozen:
-    shape = tuple(task.inputs.x.shape[1:])
+def _for_images(model: Pretrained, inputs: Inputs) -> Frozen:
+    shape = tuple(inputs.x.shape[1:])
     if len(shape) != 3 or shape[2] != 3:
         raise ValueError(
             f"`encoder` {model.name} needs image files, an array (rows, height, width, 3), or a "
             f"table with `target` and `text`. Received: rows of shape {shape}."
         )
-    low, high = ranges.bounds["values"]
+    low, high = _ranges(inputs, inputs.x).bounds["values"]
     if low < 0 or not 1 < high <= 255:
         raise ValueError(
             f"`encoder` {model.name} takes pixels from 0 to 255, and scales them itself. "

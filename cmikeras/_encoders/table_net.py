@@ -10,9 +10,12 @@ from keras import layers, ops
 from scipy import sparse
 from sklearn.tree import DecisionTreeRegressor
 
-from cmikeras._core.types import Tensor
-from cmikeras._encoders.linear import Blocks, fits_in_memory
+from cmikeras._core.runs import run_key
+from cmikeras._core.types import ArrayLike, Tensor
+from cmikeras._data.rows import whole
+from cmikeras._features.design import Blocks, fits_in_memory
 from cmikeras._features.preprocessor import Preprocessor
+from cmikeras._features.ranges import blurred
 
 _BINS, _ALL_BINS = 32, 2048  # For one number, and for all together.
 _SAMPLE = 20_000  # Rows that place the bins.
@@ -111,12 +114,19 @@ class TableNet:
         """Without numbers or categories the network is linear."""
         return bool(self._bins.source or self._categories.source)
 
+    @property
+    def key(self) -> str:
+        """It changes with anything that `build` writes into a network."""
+        units = [vars(each) for each in (self._bins, self._categories, self._embedded)]
+        return run_key({"table": [self._width, units, repr(self._bags)]})
+
     def can_solve(self, rows: int) -> bool:
         dense = len(self._bins.source) + len(self._embedded.source)
         return fits_in_memory(rows, dense + self._width)
 
-    def blocks(self, x: np.ndarray) -> Blocks:
+    def blocks(self, x: ArrayLike) -> Blocks:
         """What the network's first layer sees."""
+        x = whole(x)
         dense = [self._bins.on_array(x).clip(0, 1) * _CELL, self._embedded.on_array(x)]
         scattered = [sparse.csr_matrix((len(x), 0), dtype="float32")]
         for column, size in collections.Counter(self._categories.source).items():
@@ -166,19 +176,25 @@ def _counted(places: np.ndarray, weights: np.ndarray, size: int) -> sparse.csr_m
     return sparse.csr_matrix(entries, (len(places), size), "float32")
 
 
+def _blurred(values: np.ndarray) -> np.ndarray:
+    """The edges are stored in the model, so none may be one row's own value."""
+    return blurred(values) if len(values) >= 5 else np.zeros(1)
+
+
 def _steps(values: np.ndarray, wanted: np.ndarray, bins: int) -> list[float]:
     """The values on both sides of each place where `wanted` jumps by far more than chance."""
     tree = DecisionTreeRegressor(
         max_leaf_nodes=max(bins, 2), min_samples_leaf=5, min_impurity_decrease=_JUMP / len(values)
     )
     nodes = tree.fit(values[:, None], wanted / (wanted.std(axis=0) + 1e-12)).tree_
-    distinct = np.unique(values)
+    distinct = np.unique(_blurred(values))
     above = np.searchsorted(distinct, nodes.threshold[nodes.feature == 0], side="right")
     return distinct[np.append(above - 1, above).clip(0, len(distinct) - 1)].tolist()
 
 
 def _edges(values: np.ndarray, bins: int, steps: list[float]) -> np.ndarray:
     """Quantiles of the rows, and of the distinct values, for a column that is mostly one value."""
+    values = _blurred(values)
     levels = np.linspace(0, 1, bins // 2 + 1)
     found = [np.quantile(each, levels, method="nearest") for each in (values, np.unique(values))]
     edges = np.unique([*found[0], *found[1], *steps]).astype("float64")

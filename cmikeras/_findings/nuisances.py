@@ -6,17 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cmikeras._core.groups import Groups
 from cmikeras._core.roles import Names, as_names
 from cmikeras._data import limits
 from cmikeras._data.columns import Column, read_column
-from cmikeras._data.diagnosis import diagnose
+from cmikeras._data.diagnosis import check_learnable
 from cmikeras._data.labels import check_group_count
 from cmikeras._data.sources import Sources
-from cmikeras._data.task import Groups, Task
-from cmikeras._encoders.preparation import Preparation
+from cmikeras._data.task import Task
 from cmikeras._findings import clusters, columns, pictures, terms
 from cmikeras._findings.candidate import Candidate
-from cmikeras._findings.vectors import dense_vectors, embeddings
+from cmikeras._findings.vectors import dense_vectors
 
 _PREFIXES = (columns.PREFIX, terms.TERM, terms.LENGTH, pictures.PREFIX, clusters.PREFIX)
 
@@ -45,11 +45,10 @@ def with_findings(task: Task, names: Sequence[str], sources: Sources) -> Task:
     return with_nuisances(task, [_named(_read(name, task, sources), name) for name in plain])
 
 
-def with_clusters(task: Task, names: Sequence[str], raw: Task, preparation: Preparation) -> Task:
-    """`raw` is the task as it was read, before the `preparation`."""
+def with_clusters(task: Task, names: Sequence[str], embeddings: np.ndarray | None) -> Task:
     found = []
     for name in [name for name in names if name.startswith(clusters.PREFIX)]:
-        vectors = dense_vectors(raw, embeddings(task, preparation))
+        vectors = dense_vectors(task, embeddings)
         count = name.removeprefix(clusters.PREFIX)
         if vectors is None or not (count.isdecimal() and 2 <= int(count) <= limits.MAX_CLASSES):
             raise ValueError(
@@ -61,7 +60,7 @@ def with_clusters(task: Task, names: Sequence[str], raw: Task, preparation: Prep
 
 
 def with_nuisances(task: Task, found: Sequence[Candidate]) -> Task:
-    """The task with those among its groups, and with the notes on its new groups."""
+    """The task with those among its groups."""
     if not found:
         return task
     groups = Groups(
@@ -70,13 +69,9 @@ def with_nuisances(task: Task, found: Sequence[Candidate]) -> Task:
     )
     check_group_count(groups.sizes)
     numbers = {each.name: each.numbers for each in found if each.numbers is not None}
-    notes = without_group_notes(task) + diagnose(groups, task.targets, task.split, task.subjects)
-    return dataclasses.replace(task, groups=groups, notes=notes, numbers=task.numbers | numbers)
-
-
-def without_group_notes(task: Task) -> list[str]:
-    stale = diagnose(task.groups, task.targets, task.split, task.subjects)
-    return [note for note in task.notes if note not in stale]
+    task = dataclasses.replace(task, groups=groups, numbers=task.numbers | numbers)
+    check_learnable(task.labelling, task.parts)
+    return task
 
 
 def _named(found: Candidate, name: str) -> Candidate:

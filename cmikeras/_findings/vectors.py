@@ -11,23 +11,12 @@ from cmikeras._core.types import Config
 from cmikeras._data.rows import whole
 from cmikeras._data.task import Task
 from cmikeras._data.vectors import vector_matrix
-from cmikeras._encoders.preparation import Preparation
 from cmikeras._findings import pictures
 from cmikeras._findings.columns import as_numbers
 from cmikeras._findings.terms import term_matrix
 
 _RANGES = 16
 _TERM_AXES = 128
-
-
-def embeddings(prepared: Task, preparation: Preparation) -> np.ndarray | None:
-    """What a frozen model made of the images or the texts, if there is one."""
-    x = prepared.inputs.x
-    if preparation.frozen:
-        return x.mean(axis=tuple(range(1, x.ndim - 1))) if x.ndim > 2 else x
-    places = preparation.preprocessor.places() if preparation.preprocessor else ()
-    parts = [x[:, at.start : at.start + each.embedded] for each, at in places if each.embedded]
-    return np.hstack(parts) if parts else None
 
 
 def dense_vectors(raw: Task, embedded: np.ndarray | None) -> np.ndarray | None:

@@ -18,7 +18,7 @@ from cmikeras._data.loading import load_task
 from cmikeras._data.sources import LabelSource, Sources, open_sources
 from cmikeras._data.task import Task
 from cmikeras._encoders.choice import Choice, image_shape, open_encoder
-from cmikeras._encoders.preparation import prepare
+from cmikeras._encoders.preparation import Backbone
 from cmikeras._encoders.pretrained import Pretrained
 from cmikeras._features.masking import Terms, TermSets, read_terms
 from cmikeras._findings import pictures
@@ -27,7 +27,7 @@ from cmikeras._findings.candidate import Candidate, is_searched, target_codes
 from cmikeras._findings.clusters import cluster_candidates
 from cmikeras._findings.columns import column_candidates
 from cmikeras._findings.examples import Gallery
-from cmikeras._findings.vectors import dense_vectors, embeddings
+from cmikeras._findings.vectors import dense_vectors
 from cmikeras._scan import ordinary, report
 from cmikeras._scan.cards import heat_cards, make_card
 from cmikeras._scan.effects import measure_effects
@@ -208,9 +208,7 @@ def scan(
     sources = dataclasses.replace(sources, uses=uses)
     roles: Config = {"text": text, "subject": subject, "verbatim": verbatim, "numeric": numeric}
     shape = input_shape(opened) or image_shape(choice if sources.paths else None, image_size)
-    task = load_task(
-        data, target=target, image_shape=shape, progress=progress, sources=sources, **roles
-    )
+    task = load_task(sources, target=target, image_shape=shape, progress=progress, **roles)
     ((name, truth),) = task.targets.items()
     key = _data_key(data, labels, sources, task, own_columns)
     page = report.page_path(folder, key)
@@ -305,8 +303,8 @@ def _predict(
     needs_network = given is None and (choice is not None or len(task.inputs.x.shape) > 2)
     embedded = network = None
     if needs_network or isinstance(choice, Pretrained | keras.Model):
-        prepared, encoder, preparation = prepare(choice, task, progress=progress)
-        embedded = embeddings(prepared, preparation)
+        backbone = Backbone.of(choice, task.inputs, progress=progress)
+        embedded = backbone.embeddings
     beside = (truth.values, target_codes(task), task.subjects)
     if given is not None:
         scored = Scored(given, *beside)
@@ -318,7 +316,8 @@ def _predict(
     if progress:
         print(f"Training an ordinary model on {len(rows):,} rows of {task.source}.", flush=True)
     if needs_network and not isinstance(choice, Pretrained):
-        outputs, network = ordinary.by_network(prepared, encoder, rows)
+        x, encoder, *_ = backbone.features.prepare(task.labelling, rows)
+        outputs, network = ordinary.by_network(task.with_inputs(x=x), encoder, rows)
         name = f"a network ({encoder.name})"
     else:
         outputs, name = ordinary.on_features(task, embedded, rows)

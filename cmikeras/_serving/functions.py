@@ -18,7 +18,7 @@ from cmikeras.plots._mix import group_mix
 
 
 class Model:
-    """The model that `compare` saved, in memory. `cmikeras.load` makes one."""
+    """The model that `compare` saved, in memory. `cmikeras.load` makes one, and has an example."""
 
     def __init__(self, served: Served) -> None:
         self._served = served
@@ -43,7 +43,7 @@ class Model:
         data: ArrayLike | FilePath,
         *,
         probabilities: bool = False,
-        mix: str = "even",
+        mix: str = "default",
         encoding: str | None = None,
         out: FilePath | None = None,
         overwrite: bool = False,
@@ -77,7 +77,7 @@ class Model:
             _draw(table, chart_path, overwrite)
         return table
 
-    def export(self, out: FilePath, *, mix: str = "even", overwrite: bool = False) -> Path:
+    def export(self, out: FilePath, *, mix: str = "default", overwrite: bool = False) -> Path:
         """See `cmikeras.export`."""
         folder = Path(out).expanduser()
         check_export(folder, mix, overwrite)
@@ -122,7 +122,7 @@ def predict(
     data: ArrayLike | FilePath,
     *,
     probabilities: bool = False,
-    mix: str = "even",
+    mix: str = "default",
     encoding: str | None = None,
     out: FilePath | None = None,
     overwrite: bool = False,
@@ -136,10 +136,12 @@ def predict(
         data: Of the kind that the model was trained on: an array, a table or its file, or an
             image, a folder of images or a list of those. Columns are found by name.
         probabilities: Whether to add `<target>_probability_<class>` for every class.
-        mix: The mix of groups to expect. "even" adds no prior to the model's own output.
-            "training" adds that of the training rows, and "estimate" one that is estimated from
-            `data`, so that a row's prediction depends on the other rows. Both use the correlation
-            on purpose, which is wrong where a nuisance must not affect a decision.
+        mix: The mix of groups to expect. By default the link to the nuisance is removed, each
+            class is as frequent as in training, and the model's own rule decides. Otherwise the
+            likeliest class is taken: "even" has all groups alike, "training" is that of the
+            training rows, and "estimate" is estimated from `data`, so that a row's prediction
+            depends on the other rows. The last two use the link on purpose, which is wrong where
+            a nuisance must not affect a decision.
         encoding: Of a text file, as in `compare`.
         out: A CSV file to write the result to.
         overwrite: Whether `out` may be replaced. An input never is.
@@ -147,8 +149,7 @@ def predict(
     Returns:
         A row for each of `data`, with its index if it is a DataFrame. The first column says where
         a row came from: `file`, `line`, or `row` for its position. The probabilities are
-        calibrated on the validation rows. With "even", a balancing method's are for an even mix of
-        the groups; Base, MI and CMI keep the training mix that they have learned.
+        calibrated, and no decision alters them. So the class need not be the likeliest one.
 
     Raises:
         ValueError: If a column is absent, or a cell cannot be read as it was in training.
@@ -194,10 +195,10 @@ def monitor(
         and a 95% interval from `low` to `high`. They are NaN for a group that calibration never
         saw. Its `attrs` hold more:
 
-        - "accuracy" maps each `mix` of `predict` to the targets' expected mean accuracy and its
-          interval, `(value, low, high)`. It is empty if the rows are not "explained", if columns
-          have "changed" in a way that the mix does not account for, if the model's own test rows
-          have "refuted" the assumption, or if too few of them were of these groups.
+        - "accuracy" maps each `mix` of `predict` to the expected mean accuracy and
+          its interval, `(value, low, high)`. It is empty if the rows are not "explained", if
+          columns have "changed" in a way that the mix does not account for, if the model's own test
+          rows have "refuted" the assumption, or if too few of them were of these groups.
         - "true_accuracy" is the same, measured on the "labelled" rows, if `data` holds the targets.
         - "drift" maps each column to its `drift` from 0 to 1, whether it has `drifted` beyond
           chance, and its shares of `gaps` and `unknown` categories beside those of training.
@@ -224,7 +225,7 @@ def monitor(
 
 
 def export(
-    model: Model | FilePath, out: FilePath, *, mix: str = "even", overwrite: bool = False
+    model: Model | FilePath, out: FilePath, *, mix: str = "default", overwrite: bool = False
 ) -> Path:
     """Write a TensorFlow SavedModel that takes raw inputs.
 
@@ -238,7 +239,7 @@ def export(
     Args:
         model: The model.keras that `compare` wrote, its folder, or what `load` returned.
         out: The folder to make. TensorFlow Serving wants a numbered one, such as "serving/1".
-        mix: "even" or "training", as in `predict`.
+        mix: "default", "even" or "training", as in `predict`.
         overwrite: Whether an earlier SavedModel there may be replaced. Other files stay.
 
     Returns:

@@ -8,6 +8,7 @@ import dataclasses
 import json
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import keras
@@ -26,7 +27,7 @@ from cmikeras._features.preprocessor import Preprocessor
 from cmikeras._features.profiles import Profile
 from cmikeras._features.ranges import Ranges
 
-FORMAT = 4
+FORMAT = 5
 _MEMBER = "cmikeras.json"
 
 
@@ -41,7 +42,7 @@ class Card:
     from_image_files: bool
     columns: list[str] | None
     nuisances: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    calibrated_for: str | None = None  # The mix of groups: "even" or "training".
+    calibrated_for: str | None = None  # Before format 5, the mix of groups: "even" or "training".
     pixel_max: float | None = None
     features: list[Config] = dataclasses.field(default_factory=list)  # Each a `Column`.
     # For each numeric target, its test errors by mix. Its `classes` are empty.
@@ -60,30 +61,38 @@ class Card:
         return [Column(**each) for each in self.features or ()]
 
 
-def write_model(
-    network: keras.Model,
-    path: Path,
+def decision_name(target: str) -> str:
+    """The network's output whose highest entry is the decision. Before format 5 it had none."""
+    return f"{target} (decision)"
+
+
+def make_card(
     task: Task,
     method: str,
-    even: bool,
+    shape: Sequence[int | None],
+    nuisances: dict[str, list[str]],
+    errors: Config,
     preparation: Preparation,
-    measured: Config,
-) -> None:
-    """Save the network with what comes before it, and its card. `even` is its mix of groups."""
-    shape: tuple = preparation.frozen.shape if preparation.frozen else task.inputs.x.shape[1:]
-    card = Card(
+) -> Card:
+    columns = preparation.preprocessor.columns if preparation.preprocessor else []
+    return Card(
         FORMAT,
         method,
-        {name: target.classes or [] for name, target in task.targets.items()},
-        list(shape),
+        task.classes,
+        list(shape),  # type: ignore[arg-type]
         task.inputs.is_image,
-        task.inputs.columns,
-        {name: task.groups.classes[name] for name in task.nuisances},
-        "even" if even else "training",
+        [each.name for each in columns] or None,
+        nuisances,
+        "classes",
         task.inputs.pixel_max,
-        [dataclasses.asdict(column) for column in task.inputs.features],
-        measured,
+        errors=errors,
+        preparation=preparation,
     )
+
+
+def write_model(network: keras.Model, path: Path, card: Card) -> None:
+    """Save the network with what comes before it, and its card."""
+    preparation = card.preparation
     frozen = preparation.frozen
     if frozen:
         inputs = keras.Input(frozen.shape, dtype=frozen.model.inputs[0].dtype)

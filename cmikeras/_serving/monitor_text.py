@@ -36,7 +36,7 @@ def _accuracy(found: dict) -> list[str]:
     elif not found["accuracy"]:
         lines.append("The accuracy here is unknown, since these groups had too few test rows.")
     for mix in found["accuracy"] or found["true_accuracy"]:
-        option = f"--mix {mix}{' (the default)' if mix == 'even' else ''}:"
+        option = f"--mix {mix}:"
         for kind, key in (("Expected", "accuracy"), ("True", "true_accuracy")):
             if found[key]:
                 value, low, high = found[key][mix]

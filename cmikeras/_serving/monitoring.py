@@ -66,11 +66,17 @@ def monitor_rows(served: Served, rows: NewRows) -> pd.DataFrame:
         table.attrs["accuracy"] = {}
     classes = class_names(reference, card)
     table.index = pd.MultiIndex.from_product(list(classes.values()), names=list(classes))
+    own = likeliest(served.votes(served.own_logits(x)), targets)
     decisions = {
-        "even": likeliest(served.own_logits(x), targets),
+        "default": own,
+        "even": likeliest(reference.under(logits, served.prior("even")), targets),
         "training": likeliest(reference.under(logits, reference.training_mix), targets),
         "estimate": likeliest(reference.under(logits, mix.shares), targets),
     }
+    if served.is_own("even"):
+        decisions["even"] = own
+        if table.attrs["accuracy"]:
+            table.attrs["accuracy"]["even"] = table.attrs["accuracy"]["default"]
     table.attrs |= _true_accuracy(rows, card, decisions) | {"drift": drift, "changed": changed}
     return table
 
@@ -139,7 +145,7 @@ def _strangers(rows: NewRows, card: Card) -> float | None:
     """The share of the rows whose nuisance has a level that training lacked, if they tell."""
     table, found = rows.table, []
     for name, levels in card.nuisances.items():
-        are_ranges = any(" to " in level for level in levels)
+        are_ranges = any(" to " in level or level.startswith("pool 1 of") for level in levels)
         if table is not None and table.find(name) and not are_ranges:
             with warnings.catch_warnings(action="ignore"):  # It would take them for errors.
                 places = known_classes(table, name, levels)
@@ -183,7 +189,8 @@ def mix_table(
     if mix.explained and not reference.refuted and shares[known.rows == 0].sum() <= _NOTABLE:
         nearest, gain = _nearest_prior(reference, logits, mix, targets)
         accuracy = {
-            "even": _expected(known.own, known.rows, mix, votes),
+            "default": _expected(known.own, known.rows, mix, votes),
+            "even": _expected(known.adapted[1], known.rows, mix, votes),
             "training": _expected(known.adapted[0], known.rows, mix, votes),
             "estimate": _expected(known.adapted[nearest], known.rows, mix, votes, gain),
         }

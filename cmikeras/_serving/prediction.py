@@ -9,14 +9,14 @@ from scipy.special import softmax
 
 from cmikeras._core.calibration import Logits, estimate_prior
 from cmikeras._core.checks import check_choice
-from cmikeras._data.task import Groups
+from cmikeras._core.groups import Groups
 from cmikeras._serving.model_file import Card
 from cmikeras._serving.new_rows import NewRows
 from cmikeras._serving.reference import Reference, centred
 from cmikeras._serving.served import Served
 from cmikeras.evaluation._mix_check import Looks
 
-MIXES = ("even", "training", "estimate")
+MIXES = ("default", "even", "training", "estimate")
 UNEXPLAINED = (
     "No mix of the known groups explains these rows, so more has changed than the mix: a new kind "
     "of row, another source or other units. The estimated mix, and predictions that use it, cannot "
@@ -63,14 +63,14 @@ def predict_rows(served: Served, rows: NewRows, probabilities: bool, mix: str) -
     card = served.card
     if probabilities and card.is_numeric:
         raise ValueError("`probabilities` needs a model of classes. Received: one of numbers.")
-    reference = None if mix == "even" else served.reference
+    reference = None if served.is_own(mix) else served.reference
     x = rows.prepared(card)
     if probabilities and card.calibrated_for is None:
         warnings.warn("This model predates calibration. Run `compare` again for it.", stacklevel=3)
     if reference is None:
         logits = served.own_logits(x)
     else:
-        logits, prior = served.all_logits(x), reference.training_mix
+        logits, prior = served.all_logits(x), served.prior(mix)
         warn_of_unseen_groups(reference, card)
         if mix == "estimate":
             estimated = estimate_mix(reference, logits)
@@ -84,8 +84,9 @@ def predict_rows(served: Served, rows: NewRows, probabilities: bool, mix: str) -
             columns.append((name, logits[name][:, 0].astype(float)))
             continue
         chances = softmax(logits[name].astype(float), axis=1)
-        columns.append((name, pd.Index(classes).take(chances.argmax(axis=1)).array))
-        columns.append((f"{name}_probability", chances.max(axis=1)))
+        decided = served.votes(logits)[name].argmax(axis=1)
+        columns.append((name, pd.Index(classes).take(decided).array))
+        columns.append((f"{name}_probability", chances[np.arange(len(chances)), decided]))
         if probabilities:
             names = [f"{name}_probability_{each}" for each in classes]
             columns += zip(names, chances.T, strict=True)

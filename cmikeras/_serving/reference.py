@@ -12,15 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from keras import ops
 
 from cmikeras._core.attributes import Labels
 from cmikeras._core.calibration import Calibration, Logits
 from cmikeras._core.groups import Sizes, group_labels, select
 from cmikeras._core.prior import class_log_probabilities
 from cmikeras._core.types import Config
-from cmikeras._data.splits import at_most
-from cmikeras._serving.classifier import Heads
+from cmikeras.estimators._network import Heads
+from cmikeras.evaluation._folds import at_most
 from cmikeras.evaluation._mix_check import Looks, groups_differ, in_crowds
 from cmikeras.evaluation._scorer import GroupScores, hits
 
@@ -53,7 +52,7 @@ class Accuracies(NamedTuple):
 
     rows: np.ndarray  # How many independent rows a group's are worth.
     own: np.ndarray  # Of the model's own decisions.
-    priors: np.ndarray  # `(priors, groups)`. The first is the training mix.
+    priors: np.ndarray  # `(priors, groups)`. The first is the training mix, the second even.
     adapted: np.ndarray  # `(priors, groups)`: of the likeliest classes under each.
 
 
@@ -179,8 +178,7 @@ def _sizes(heads: Heads) -> dict[str, int]:
 
 
 def _under(calibration: Calibration, sizes: Sizes, logits: Logits, prior: np.ndarray) -> Logits:
-    found = class_log_probabilities(calibration.scores(logits, sizes, prior), sizes)
-    return {name: ops.convert_to_numpy(each) for name, each in found.items()}
+    return class_log_probabilities(calibration.scores(logits, sizes, prior), sizes)
 
 
 def _accuracies(

@@ -25,7 +25,7 @@ _NUMERIC = ("number", "boolean", "vector")
 
 
 def check_export(folder: Path, mix: str, overwrite: bool) -> None:
-    check_choice("mix", mix, ["even", "training"])
+    check_choice("mix", mix, ["default", "even", "training"])
     if _OTHER_FORMATS.fullmatch(folder.suffix):
         raise ValueError(
             f"`out` must name a folder, since `export` writes a TensorFlow SavedModel and no "
@@ -47,8 +47,8 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
     import tensorflow as tf
 
     card, graph, prior = served.card, Graph(), None
-    if mix == "training":
-        prior = served.reference.training_mix
+    if not served.is_own(mix):
+        prior = served.prior(mix)
         warn_of_unseen_groups(served.reference, card)
     preprocessor, frozen = card.preparation.preprocessor, card.preparation.frozen
     stages = [frozen.model, served.network] if frozen else [served.network]
@@ -78,7 +78,7 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
                 outputs[name] = logits[name][:, 0]
                 continue
             values = tf.constant(classes, {int: "int64", float: "float64"}.get(type(classes[0])))
-            outputs[name] = tf.gather(values, tf.argmax(logits[name], axis=1))
+            outputs[name] = tf.gather(values, tf.argmax(served.votes(logits)[name], axis=1))
             outputs[f"{name}_probabilities"] = tf.nn.softmax(logits[name])
         return outputs
 

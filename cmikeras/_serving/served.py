@@ -11,9 +11,9 @@ from keras import ops
 
 from cmikeras._core.prior import class_log_probabilities
 from cmikeras._core.types import ArrayLike, FilePath, Outputs, Tensor
-from cmikeras._serving.classifier import apply
-from cmikeras._serving.model_file import Card, model_path, read_model
+from cmikeras._serving.model_file import Card, decision_name, model_path, read_model
 from cmikeras._serving.reference import Reference
+from cmikeras.estimators._network import apply
 from cmikeras.models._training.backend import backend
 
 
@@ -42,6 +42,21 @@ class Served:
         if isinstance(self.stored, ValueError):
             raise ValueError(*self.stored.args)
         return self.stored
+
+    def is_own(self, mix: str) -> bool:
+        """Whether the network's own output answers for this mix, as earlier ones' do for "even"."""
+        return mix == "default" or (
+            mix == "even" and (self.card.format < 5 or self.card.is_numeric)
+        )
+
+    def prior(self, mix: str) -> np.ndarray:
+        """The groups' shares in the mix "training" or "even"."""
+        trained = self.reference.training_mix
+        return trained if mix == "training" else np.full_like(trained, 1 / len(trained))
+
+    def votes(self, outputs: Outputs) -> Outputs:
+        """Of each target's classes. The highest is the decision."""
+        return {name: outputs.get(decision_name(name), outputs[name]) for name in self.card.classes}
 
     def own_logits(self, x: ArrayLike) -> Outputs:
         """The network's output for the targets."""

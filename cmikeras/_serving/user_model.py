@@ -80,7 +80,9 @@ class UserModel:
                 )
         found = sources.find("model", names).items()
         # Our own models read a file's cells as they did in training.
-        cells = [table[name] if is_ours(model) else _typed(table, name) for name, table in found]
+        cells = [
+            table[name] if is_ours(model) else typed_cells(table, name) for name, table in found
+        ]
         columns = {name: each.array for name, each in zip(names, cells, strict=True)}
         return cls(model, target, pd.DataFrame(columns, copy=False))
 
@@ -149,7 +151,7 @@ def _width(model: Any) -> int | None:
     return getattr(model, "n_features_in_", None)
 
 
-def _typed(table: Table, name: str) -> pd.Series:
+def typed_cells(table: Table, name: str) -> pd.Series:
     """A file's cells as `pandas.read_csv` would have given them to the model."""
     if table.separator is None:
         return table[name]

@@ -4,17 +4,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 
 from cmikeras._core.attributes import Labels
-from cmikeras.evaluation._intervals import (
-    Estimate,
-    exact_high,
-    exact_low,
-    seed_margin,
-    widen,
-    wilson,
-)
+from cmikeras.evaluation._intervals import Estimate, seed_margin, widen, wilson
 
 # Added to each group's sum of squares, since a few rows that all agree prove no certainty.
 PRIOR_SQUARES = 1.0
@@ -31,6 +24,8 @@ class GroupScores:
         subjects: A number for each row. Rows that share one count for less.
         min_rows: The accuracy of a group with fewer rows is unknown.
         confidence: The level of the intervals, which cover the limited rows and the seeds.
+        repeats: Whether the first axis holds repeats of a cross-validation, and not seeds. Each
+            row's hits are then averaged.
     """
 
     def __init__(
@@ -42,6 +37,7 @@ class GroupScores:
         subjects: np.ndarray | None = None,
         min_rows: int = 1,
         confidence: float = 0.95,
+        repeats: bool = False,
     ) -> None:
         self.group, self.right = group[group >= 0], right[..., group >= 0]
         self.count = np.bincount(self.group, minlength=groups)
@@ -49,8 +45,12 @@ class GroupScores:
         self.tail = (1 - confidence) / 2
         self._subjects = None if subjects is None else subjects[group >= 0]
         self.all_right = self.right.all(axis=1).astype(float)  # (seeds, rows)
+        if repeats:
+            self.right = self.right.mean(axis=0, keepdims=True)
+            self.all_right = self.all_right.mean(axis=0, keepdims=True)
         self.accuracy = self.means(self.all_right)  # (seeds, groups)
-        self._effective = self.count / self.design_effect(self.all_right.mean(axis=0))
+        inflation = self._inflation(self.all_right.mean(axis=0), sparse.eye_array(groups))
+        self._effective = np.maximum(self.count / inflation, self.count > 0)
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """From `(..., rows)` to `(..., groups)`, with NaN for an empty group."""
@@ -62,14 +62,33 @@ class GroupScores:
     def residuals(self, values: np.ndarray) -> np.ndarray:
         return values - self.means(values)[..., self.group]
 
-    def design_effect(self, values: np.ndarray) -> float:
-        """How many times the likeness of a subject's rows inflates the variance of a mean."""
-        if self._subjects is None:
-            return 1.0
-        residuals = self.residuals(values)
-        if not residuals.any():
-            return 1.0
-        return max(np.sum(np.bincount(self._subjects, residuals) ** 2) / np.sum(residuals**2), 1.0)
+    def design_effect(self, values: np.ndarray, shares: np.ndarray | None = None) -> float:
+        """How many times the likeness of a subject's rows inflates the variance of a mean.
+
+        That is the mean of the rows, or of the groups with these `shares`.
+        """
+        weights = np.ones(len(self.count)) if shares is None else shares / self.count.clip(1)
+        return float(self._inflation(values, sparse.csr_array(weights[:, None]))[0])
+
+    def _inflation(self, values: np.ndarray, weights: sparse.sparray) -> np.ndarray:
+        """For each column of `(groups, means)` weights of a row.
+
+        It is Bell and McCaffrey's variance over subjects. Few subjects, such as sites, widen it
+        further, by as much as Student's t exceeds the normal bound.
+        """
+        if self._subjects is None or not len(values):
+            return np.ones(weights.shape[1])
+        residuals, places = self.residuals(values), (self._subjects, self.group)
+        shape = (self._subjects.max() + 1, len(self.count))
+        sizes = sparse.csr_array((np.ones(len(values)), places), shape)
+        leverage = sizes[places] / self.count[self.group]
+        sums = sparse.csr_array((residuals / np.sqrt((1 - leverage).clip(1e-9)), places), shape)
+        together = (sums @ weights).power(2).sum(axis=0)
+        apart = np.bincount(self.group, residuals**2, shape[1]) @ weights.power(2)
+        loads = sizes @ weights
+        subjects = loads.sum(axis=0) ** 2 / loads.power(2).sum(axis=0).clip(1e-300)
+        widening = stats.t.isf(self.tail, (subjects - 1).clip(1)) / stats.norm.isf(self.tail)
+        return np.maximum(together / apart.clip(1e-300) * widening**2, 1.0)
 
     def by_group(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The share of each group's rows that have every target right, and its interval."""
@@ -78,12 +97,13 @@ class GroupScores:
         low, high = widen(share, low, high, seed_margin(self.accuracy, self.tail))
         return np.where(self.known, share, np.nan), np.nan_to_num(low), np.nan_to_num(high, nan=1)
 
-    def worst(self) -> Estimate:
+    def worst(self, among: np.ndarray | slice = slice(None)) -> Estimate:
         """Each seed's lowest known group, averaged. The interval's low end covers unknown ones."""
         # The lowest of many estimates is too low by luck, so the high end is taken further out.
         rivals = self.known if self.known.any() else self.count > 0
-        low = exact_low(self.accuracy, self._effective, self.tail).min(axis=1).mean()
-        highs = exact_high(self.accuracy, self._effective, self.tail / rivals.sum())
+        lows = np.nan_to_num(wilson(self.accuracy, self._effective, self.tail)[0])
+        low = lows[:, among].min(axis=1).mean()
+        highs = wilson(self.accuracy, self._effective, self.tail / rivals.sum())[1]
         lowest = self.accuracy[:, rivals].min(axis=1)
         high = highs[:, rivals].min(axis=1).mean()
         low, high = widen(lowest.mean(), low, high, seed_margin(lowest, self.tail))
@@ -117,7 +137,7 @@ class GroupScores:
             margins.append(seed_margin(self.means(right)[:, seen] @ weights, self.tail))
         count = self.count[seen]
         spread = self.means(self.residuals(rows) ** 2)[seen] + PRIOR_SQUARES / count
-        variance = np.sum(weights**2 * spread / count) * self.design_effect(rows)
+        variance = np.sum(weights**2 * spread / count) * self.design_effect(rows, shares)
         half = math.hypot(stats.norm.isf(self.tail) * math.sqrt(variance), *margins)
         total = float(self.means(rows)[seen] @ weights)
         return Estimate(

@@ -1,5 +1,6 @@
 """Accuracy after the prior has been estimated again from 500 unlabelled rows."""
 
+import itertools
 import warnings
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from cmikeras import datasets, evaluation, layers
-from cmikeras._compare.contest import fit_all
 from cmikeras._compare.digits import NOISE
 from cmikeras._core.attributes import Labels
 from cmikeras._core.calibration import Logits
@@ -16,14 +16,10 @@ from cmikeras._core.groups import group_numbers, select
 from cmikeras._core.joint import joint
 from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import Config
-from cmikeras._data.splits import MEASURED_PARTS
-from cmikeras._encoders.choice import make_encoder
-from cmikeras._entrants.entry import choose_entrants
-from cmikeras._entrants.recipe import Recipe
-from cmikeras._entrants.setup import make_setup
+from cmikeras.estimators._programs import Recipe
 from cmikeras.evaluation._mixes import Shift
 from cmikeras.experiments._digits import held_out, pair_model
-from cmikeras.experiments._methods import CELEBA_STEPS, celeba_task
+from cmikeras.experiments._methods import CELEBA_STEPS, Setting, celeba_task, rows_by_part, trained
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
 from cmikeras.experiments._weak_supervision import one_label_pairs
@@ -93,13 +89,11 @@ def _on_pairs(labels: str, method: str, seed: int, source: str | None, steps: in
 
 def _on_faces(root: str, directory: Path) -> pd.DataFrame:
     task, rows = celeba_task(root, 32), []
-    setup = make_setup(task, make_encoder("mlp", task), CELEBA_STEPS, 100)
-    entrants, _ = choose_entrants(task, setup, ["base", "joint", "cmi+joint"])
-    for each in fit_all(task, entrants, range(3), directory, progress=True):
-        validation, test = (
-            (each.at(task, part), task.rows(task.measured(part))[1]) for part in MEASURED_PARTS
-        )
-        about = {"labels": "all", "method": each.method, "seed": each.seed, "steps": CELEBA_STEPS}
+    setting = Setting("CelebA 32x32", "all", task, 0.8, CELEBA_STEPS)
+    labels = [task.groups.at(rows) for rows in rows_by_part(task)[1:]]
+    for seed, method in itertools.product(range(3), ["base", "joint", "cmi+joint"]):
+        validation, test = zip(trained(setting, method, seed, directory), labels, strict=True)
+        about = {"labels": "all", "method": method, "seed": seed, "steps": CELEBA_STEPS}
         rows += [about | row for row in _adapted(validation, test, 0.8)]
     return pd.DataFrame(rows)
 

@@ -14,8 +14,8 @@ from cmikeras._core.methods import METHODS
 from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import Batches, Config
 from cmikeras._encoders.mlp import mlp
-from cmikeras._entrants.recipe import Recipe
-from cmikeras._entrants.training import train
+from cmikeras.estimators._programs import Recipe
+from cmikeras.estimators._training import train
 from cmikeras.experiments._measures import accuracies, curve_point
 from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep

@@ -9,10 +9,10 @@ import pandas as pd
 from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Config
 from cmikeras._encoders.mlp import mlp
-from cmikeras._entrants.recipe import Recipe
-from cmikeras._entrants.training import train
 from cmikeras.callbacks import WorstGroupCheckpoint
 from cmikeras.datasets import hide_labels
+from cmikeras.estimators._programs import Recipe
+from cmikeras.estimators._training import train
 from cmikeras.evaluation import audit, disentanglement_scores, shift_report
 from cmikeras.experiments._faces import ATTRIBUTES, Faces, Split, at_correlation, select
 from cmikeras.experiments._measures import curve_point

@@ -14,10 +14,10 @@ import pandas as pd
 from tqdm import tqdm
 
 from cmikeras._core.checks import check_integer
+from cmikeras._core.code import code_digest
 from cmikeras._core.devices import grow_gpu_memory
 from cmikeras._core.runs import run_once
 from cmikeras._core.types import Config, FilePath
-from cmikeras.experiments._code import code_digest
 
 Grid = Mapping[str, Sequence[object]] | Sequence[Mapping[str, object]]
 

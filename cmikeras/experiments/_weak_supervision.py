@@ -7,8 +7,8 @@ import pandas as pd
 
 from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import Batches
-from cmikeras._entrants.recipe import Recipe
 from cmikeras.datasets import digit_pairs, load_mnist
+from cmikeras.estimators._programs import Recipe
 from cmikeras.experiments._digits import TEST_CORRELATIONS, describe, held_out, pair_model
 from cmikeras.experiments._faces import load_faces
 from cmikeras.experiments._faces_runs import FULL_STEPS, OBJECTIVES, SIZE, STRONGEST, run_all

@@ -4,8 +4,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._core.label_tensors import Tensors, known_rows, mean
-from cmikeras._core.prior import class_scores, count_groups, given, group_scores
+from cmikeras._core.label_tensors import Tensors, known_rows, mean, one_hot
+from cmikeras._core.prior import IMPOSSIBLE, around, class_scores, count_groups, group_scores
 from cmikeras._core.types import Tensor
 
 _RATE = 0.002  # Of online EM. A faster prior feeds on its own guesses, up to a correlation of 1.
@@ -41,7 +41,7 @@ class JointBalance(keras.layers.Layer):
         scores = group_scores(outputs, sizes) + ops.log(self.counts + 1.0)
         for name in sizes:
             shifts[name] = class_scores(scores, sizes, name) - outputs[name]
-            scores = given(scores, sizes, name, labels[name])
+            scores = _given(scores, sizes, name, labels[name])
         return shifts, ops.softmax(ops.stop_gradient(scores))
 
     def learn(self, labels: Tensors, posteriors: Tensor) -> Tensors:
@@ -58,3 +58,10 @@ class JointBalance(keras.layers.Layer):
         rows = ops.max(known * ops.rsqrt(ops.maximum(counts, 1.0)), axis=0)
         weights = mean(counts * rows * len(self._classes), ops.sum(known * rows))
         return dict(zip(dict(self._classes), ops.unstack(weights), strict=True))
+
+
+def _given(scores: Tensor, sizes: dict[str, int], name: str, label: Tensor) -> Tensor:
+    """The scores without the groups that contradict a row's label. A missing one rules out none."""
+    others = known_rows(label, sizes[name])[:, None] - one_hot(label, sizes[name])
+    kept = around(scores, sizes, name) + IMPOSSIBLE * others[:, None, :, None]
+    return ops.reshape(kept, (-1, scores.shape[1]))

@@ -38,7 +38,7 @@ TWO_DEVICES = """
 import sys, tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-from cmikeras._entrants import network
+from cmikeras.estimators import _steps as network
 from cmikeras.cli import main
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 train = network.train
@@ -64,7 +64,7 @@ def test_images_on_jax_alone_give_a_model_for_stock_keras(photos, tmp_path, caps
     out = tmp_path / "report"
     options = ["--methods=cmi+logits", "--seeds=1", "--steps=100", "--image-size=16"]
     printed = python(WITHOUT_TENSORFLOW, "compare", photos, "--out", out, *options, backend="jax")
-    assert "CMI + logits, seed 1 of 1" in printed
+    assert "Fitting CMI + logits, on 1 fold" in printed
     assert python(STOCK_KERAS, out / "model.keras", backend="jax").split() == ["1", "0"]
 
     assert main(["predict", str(out), str(photos / "img"), str(photos / "img/p03.png")]) == 0
@@ -78,7 +78,7 @@ def test_it_trains_on_every_device_of_the_callers_strategy(draw_table, tmp_path)
     draw_table(2000, noise=0.2).to_csv(tmp_path / "fruit.csv")
     options = ["--attributes=colour, ripe", "--methods=weights,dfr", "--seeds=1", "--steps=100"]
     arguments = ["compare", tmp_path / "fruit.csv", "--out", tmp_path, "--batch-size=59", *options]
-    assert python(TWO_DEVICES, *arguments, backend="tensorflow").count("\nTrue\n") == 2
+    assert python(TWO_DEVICES, *arguments, backend="tensorflow").split("\n").count("True") == 2
     assert pd.read_csv(tmp_path / "results.csv").test_worst_group.min() > 0.85
 
 

@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 import cmikeras
-from cmikeras._compare import contest
-from cmikeras._entrants.network import Network
+from cmikeras.estimators._steps import Trainer
 
 OPTIONS = {
     "attributes": ["colour", "is ripe?"],
@@ -29,17 +28,16 @@ def finished(tmp_path_factory, draw_table):
     """A comparison that was killed in its second run and started again, and what it trained."""
     folder = tmp_path_factory.mktemp("compare")
     draw_table(10_000).rename(columns={"ripe": "is ripe?"}).to_csv(folder / "fruit.csv")
-    started, fit = [], Network.fit
+    started, fit = [], Trainer._fit
 
-    def watched(entrant, *rest):
-        started.append(entrant.method.title)
+    def watched(trainer, *rest):
+        started.append(trainer.method.balance)
         if len(started) == 2:
             raise Killed
-        return fit(entrant, *rest)
+        return fit(trainer, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Network, "fit", watched)
-        patch.setattr(contest.loky, "cpu_count", lambda: 1)
+        patch.setattr(Trainer, "_fit", watched)
         with pytest.raises(Killed):
             cmikeras.compare(folder / "fruit.csv", out=folder / "out", **OPTIONS)
         result = cmikeras.compare(folder / "fruit.csv", out=folder / "out", **OPTIONS)
@@ -51,7 +49,7 @@ def no_training(monkeypatch):
     def refuse(*_):
         raise Killed
 
-    monkeypatch.setattr(Network, "fit", refuse)
+    monkeypatch.setattr(Trainer, "_fit", refuse)
 
 
 def test_the_robust_method_wins_and_its_cost_is_shown(finished):
@@ -67,7 +65,7 @@ def test_the_robust_method_wins_and_its_cost_is_shown(finished):
 
 
 def test_a_kill_loses_only_the_run_in_progress(finished):
-    assert finished[2] == ["Base", "Logit adjustment", "Logit adjustment"]
+    assert finished[2] == [None, "logits", "logits"]
 
 
 def test_a_report_is_replaced_only_on_request_and_from_its_runs(finished, no_training):
@@ -99,7 +97,9 @@ def test_a_changed_setting_reuses_nothing(finished, no_training, change):
 def test_a_damaged_or_foreign_run_is_trained_again(finished, tmp_path, no_training, damage):
     out = shutil.copytree(finished[1] / "out", tmp_path / "out")
     before = (out / "model.keras").read_bytes()
-    first, second = (out / "runs").glob("*.keras")
+    for outputs in (out / "runs").glob("*.*"):  # So that the networks themselves are needed.
+        outputs.unlink()
+    first, second = (out / "runs").glob("*/*.keras")
     if damage == "truncated":
         first.write_bytes(first.read_bytes()[:-100])
     elif damage == "absent":
@@ -110,7 +110,7 @@ def test_a_damaged_or_foreign_run_is_trained_again(finished, tmp_path, no_traini
         shutil.copy(second, first)
     if damage == "swapped records":
         shutil.copy(second.with_suffix(".json"), first.with_suffix(".json"))
-    with pytest.warns(UserWarning, match="damaged or foreign"), pytest.raises(Killed):
+    with pytest.raises(Killed):
         cmikeras.compare(finished[1] / "fruit.csv", out=out, overwrite=True, **OPTIONS)
     assert (out / "model.keras").read_bytes() == before
 
@@ -195,11 +195,3 @@ def test_your_encoder_is_trained_with_its_weights(draw_table, tmp_path):
     assert (cmikeras.predict(tmp_path / "out", x).ripe == frame.ripe).mean() > 0.95
     with pytest.raises(ValueError, match=r"takes rows of shape \(2,\)"):
         cmikeras.compare(x[:, :1], labels, encoder=own, out=tmp_path / "other", **options)
-
-
-def test_runs_side_by_side_equal_those_in_turn(finished, tmp_path, monkeypatch):
-    result, folder, _ = finished
-    monkeypatch.setattr(contest.loky, "cpu_count", lambda: 2)
-    again = cmikeras.compare(folder / "fruit.csv", out=tmp_path, **OPTIONS)
-    pd.testing.assert_frame_equal(again.groups, result.groups, check_exact=True)
-    assert again.recommendation == result.recommendation

@@ -83,10 +83,10 @@ def test_an_independent_nuisance_keeps_base_and_outliers_do_no_harm(tmp_path):
 
 def test_networks_take_numbers_too(tmp_path):
     table = draw(6000, 0.8)
+    names = ["base", "cmi", "weights", "constraint"]
     quick = {"seeds": 1, "steps": 600, "learning_rate": 0.01, "out": tmp_path}
-    result = cmikeras.compare(table[["a", "b"]].to_numpy(), table, **quick, **ROLES)
+    result = cmikeras.compare(table[["a", "b"]].to_numpy(), table, methods=names, **quick, **ROLES)
     errors = result.table.error_reversed
-    assert list(errors.index) == ["base", "cmi", "weights", "constraint"]
     assert errors["constraint"] < 0.85 * errors["base"]
     assert errors["weights"] < errors["base"]
     with pytest.raises(ValueError, match="'joint', which needs classes"):

@@ -8,7 +8,6 @@ import tensorflow as tf
 from PIL import Image
 
 import cmikeras
-from cmikeras._core.methods import METHODS, Method
 from cmikeras.cli import main
 
 QUICK = {"seeds": 1, "steps": 300, "learning_rate": 0.01, "progress": False}
@@ -24,32 +23,13 @@ def fruit(draw_table):
 
 @pytest.fixture(scope="module")
 def result(fruit, tmp_path_factory):
-    """With a method that is registered here, by its one entry."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(METHODS, "mine", Method("My method", "weights", "#123456", balance="weights"))
-        found = cmikeras.compare(
-            fruit,
-            target="ripe",
-            nuisance="colour",
-            methods=["base", "mine"],
-            out=tmp_path_factory.mktemp("roles"),
-            **QUICK,
-        )
-        return found, str(found), found.figure()
-
-
-def test_a_new_method_needs_one_entry(result):
-    found, printed, figure = result
-    assert found.recommended == "mine"
-    assert "Use My method." in printed
-    assert "Use My method." in found.report.read_text(encoding="utf-8")
-    colours = {line.get_label(): line.get_color() for line in figure.axes[1].lines}
-    assert colours["My method"] == "#123456"
+    options = {"target": "ripe", "nuisance": "colour", "methods": ["base", "weights"], **QUICK}
+    return cmikeras.compare(fruit, out=tmp_path_factory.mktemp("roles"), **options)
 
 
 def test_the_reported_figures_are_those_of_predict(result, fruit):
-    test, row = fruit[fruit.split == 2], result[0].table.loc["mine"]
-    table = cmikeras.predict(result[0].model, test[["Mass (g)", "hue"]])
+    test, row = fruit[fruit.split == 2], result.table.loc["weights"]
+    table = cmikeras.predict(result.model, test[["Mass (g)", "hue"]])
     assert list(table) == ["row", "ripe", "ripe_probability"]
     assert table.ripe.dtype == bool
     right = test.ripe == table.ripe.to_numpy()
@@ -57,12 +37,28 @@ def test_the_reported_figures_are_those_of_predict(result, fruit):
         right.groupby([test.ripe, test.colour]).mean().min()
     )
     assert row.accuracy_as_trained == pytest.approx(right.mean(), abs=0.01)
-    assert list(keras.saving.load_model(result[0].model).output) == ["ripe"]
+    assert list(keras.saving.load_model(result.model).output) == ["ripe", "ripe (decision)"]
+    assert (result.estimator.predict(test) == table.ripe).all()
 
 
-def test_probabilities_are_calibrated_for_an_even_mix(result, fruit):
+def test_probabilities_are_calibrated_without_the_link_and_apart_from_decisions(result, fruit):
     test = fruit[fruit.split == 2]
-    table = cmikeras.predict(result[0].model, test, probabilities=True)
+    table = cmikeras.predict(result.model, test, probabilities=True)
+    chance = table.ripe_probability_True
+    shares = [
+        test.groupby(by).hue.transform("size") / len(test)
+        for by in ("ripe", "colour", ["ripe", "colour"])
+    ]
+    weights = shares[0] * shares[1] / shares[2] / len(test)
+    gaps = np.bincount((chance * 5).astype(int).clip(0, 4), weights * (chance - test.ripe))
+    assert np.abs(gaps).sum() < 0.04
+    assert chance[~table.ripe].max() <= chance[table.ripe].min() < 0.4
+    assert table.ripe_probability.equals(chance.where(table.ripe, table.ripe_probability_False))
+
+
+def test_probabilities_are_calibrated_for_an_even_mix_by_name(result, fruit):
+    test = fruit[fruit.split == 2]
+    table = cmikeras.predict(result.model, test, probabilities=True, mix="even")
     chance = table.ripe_probability_True.to_numpy()
     np.testing.assert_allclose(chance + table.ripe_probability_False, 1)
     assert ((chance > 0.5) == table.ripe).all()
@@ -73,8 +69,8 @@ def test_probabilities_are_calibrated_for_an_even_mix(result, fruit):
 
 def test_the_saved_model_takes_the_raw_columns(result, fruit, tmp_path, capsys):
     rows, out = fruit.head(50), tmp_path / "serving"
-    expected = cmikeras.predict(result[0].model, rows, probabilities=True)
-    assert main(["export", str(result[0].model), str(out)]) == 0
+    expected = cmikeras.predict(result.model, rows, probabilities=True)
+    assert main(["export", str(result.model), str(out)]) == 0
     loaded = tf.saved_model.load(out)
     columns = {name: tf.constant(rows[name], "float32") for name in ("Mass (g)", "hue")}
     signature = loaded.signatures["serving_default"]
@@ -86,9 +82,9 @@ def test_the_saved_model_takes_the_raw_columns(result, fruit, tmp_path, capsys):
         chances = outputs["ripe_probabilities"][:, 1]
         np.testing.assert_allclose(chances, expected.ripe_probability_True, atol=1e-4)
     with pytest.raises(FileExistsError, match="--overwrite"):
-        cmikeras.export(result[0].model, out)
+        cmikeras.export(result.model, out)
     with pytest.raises(FileExistsError, match="and nothing else"):
-        cmikeras.export(result[0].model, tmp_path, overwrite=True)
+        cmikeras.export(result.model, tmp_path, overwrite=True)
 
 
 def test_without_a_nuisance_the_classes_are_balanced_and_the_rest_is_not_claimed(photos, tmp_path):
@@ -108,39 +104,6 @@ def test_a_model_of_the_second_format_still_predicts(fixtures):
     table = cmikeras.predict(fixtures / "compare_model_2.keras", new, probabilities=True)
     assert table.ripe.tolist() == [False, True]
     assert table.ripe_probability_True.round().tolist() == [0, 1]
-
-
-ENTRANT = """
-import numpy as np
-from cmikeras._entrants.entrant import Entrant
-
-class Nearest(Entrant):
-    seeded = False
-
-    def fit(self, task, seed):
-        x, labels = task.rows(task.split["train"])
-        return Means([x[labels["ripe"] == each].mean(axis=0) for each in (0, 1)])
-
-class Means(list):
-    def outputs(self, x):
-        x = x[np.arange(len(x))]
-        return {"ripe": -np.stack([np.square(x - mean).sum(axis=1) for mean in self], axis=1)}
-"""
-
-
-def test_an_entrant_is_one_file_and_one_line(fruit, tmp_path, monkeypatch):
-    (tmp_path / "nearest.py").write_text(ENTRANT)
-    monkeypatch.syspath_prepend(tmp_path)
-    method = Method("Nearest mean", "no Keras", "#123456", entrant="nearest:Nearest")
-    monkeypatch.setitem(METHODS, "nearest", method)
-    options = {"target": "ripe", "nuisance": "colour", "out": tmp_path / "out", **QUICK}
-    found = cmikeras.compare(fruit, methods=["base", "nearest", "trees"], **options)
-    table = found.table.loc[["base", "nearest", "trees"]]
-    assert table.verdict.tolist()[1:] == ["reference", "reference"]
-    assert (table.test_worst_group[1:] > table.test_worst_group["base"] + 0.2).all()
-    assert found.recommended == "base" and "Nearest mean" in found.report.read_text("utf-8")
-    with pytest.raises(ValueError, match="one whose model can be saved"):
-        cmikeras.compare(fruit, methods="trees", overwrite=True, **options)
 
 
 @pytest.mark.parametrize("kind", ["table", "array", "linear table", "linear array"])

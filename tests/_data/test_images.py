@@ -150,7 +150,7 @@ def test_folders_give_the_classes_and_the_split(photos, form):
     assert task.targets["label"].classes == ["elm", "oak"]
     assert task.targets["label"].values.tolist() == (rows % 2).tolist()
     if "part" in form:
-        assert sorted(rows[task.split["validation"]]) == list(range(20, 40))
+        assert sorted(rows[task.parts == "validation"]) == list(range(20, 40))
 
 
 def test_a_class_may_be_called_train_and_images_outside_the_classes_are_noted(photos):

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cmikeras._data.diagnosis import correlations, count_table
+from cmikeras._compare.tables import correlations
 from cmikeras._data.loading import load_task
-from cmikeras._entrants.refit import refit_rows
+from cmikeras.evaluation._folds import one_split
 
 ROW = np.arange(600)
 X = np.random.default_rng(0).normal(size=(600, 2)).astype("float32")
@@ -48,8 +48,7 @@ def test_nothing_is_unpickled(tmp_path, name):
     [
         ({"c": [f"user{row}" for row in ROW]}, "'c'.* looks like an identifier"),
         ({"c": X[:, 0]}, "must all be classes, or all be numbers"),
-        ({"c": ROW % 60}, "limit is 50 classes"),
-        ({"c": ROW % 9, "d": ROW % 11}, "396 groups, and the limit is 256"),
+        ({"c": ROW % 9, "d": ROW % 7, "e": ROW % 5}, "1,260 groups, and the limit is 1,000"),
         (dict.fromkeys("cdefg", ROW % 3), "2 to 6 attributes"),
         ({"c": ROW * 0}, "at least two classes"),
         ({"b": 1 - ROW % 2}, "'a' and 'b' are perfectly correlated"),
@@ -80,25 +79,25 @@ def test_bad_inputs_are_refused(x, message):
         load_task(x, LABELS)
 
 
+def drawn(task):
+    """The rows of one split, by part, and each part's rows in each group."""
+    fold = one_split(task.labelling, task.parts, 0)
+    parts = [fold.train, fold.validation, fold.test]
+    return parts, [task.labelling.at(rows).counts.tolist() for rows in parts]
+
+
 def test_the_split_is_disjoint_and_stratified():
-    data = load_task(X, LABELS)
-    assert sorted(np.concatenate(list(data.split.values()))) == ROW.tolist()
-    assert count_table(data.groups, data.split).to_numpy().tolist() == [[90, 30, 30]] * 4
+    parts, counts = drawn(load_task(X, LABELS))
+    assert sorted(np.concatenate(parts)) == ROW.tolist()
+    assert counts == [[90] * 4, [30] * 4, [30] * 4]
 
 
 def test_a_split_column_is_honoured():
     parts = np.array(["Train", "val", "TEST"])[ROW // 200]
     data = load_task(X, {**LABELS, "Split": parts})
-    assert [rows.tolist() for rows in data.split.values()] == ROW.reshape(3, 200).tolist()
+    assert [rows.tolist() for rows in drawn(data)[0]] == ROW.reshape(3, 200).tolist()
     assert list(data.groups.labels) == ["a", "b"]
     assert load_task(X, LABELS, split=parts).digest == data.digest
-
-
-def test_a_missing_validation_set_comes_from_the_training_rows():
-    data = load_task(X, LABELS, split=np.where(ROW < 400, "train", "test"))
-    assert data.split["test"].tolist() == ROW[400:].tolist()
-    assert len(data.split["validation"]) == 80
-    assert any("no validation rows" in note for note in data.notes)
 
 
 @pytest.mark.parametrize(
@@ -114,31 +113,18 @@ def test_a_bad_split_is_refused(split, message):
         load_task(X, LABELS, split=split)
 
 
-def test_an_empty_group_is_named():
-    data = load_task(X, {"a": LABELS["a"], "b": LABELS["a"] & LABELS["b"]})
-    assert any(note.startswith("Empty groups") and "(a: 0, b: 1)" in note for note in data.notes)
-
-
 def test_scarce_complete_rows_go_to_measuring():
     hidden = {"a": np.where(ROW >= 360, -1, LABELS["a"])}
     hidden["b"] = np.where((ROW >= 120) & (ROW < 360), -1, LABELS["b"])
-    data = load_task(X, hidden)
-    assert count_table(data.groups, data.split).to_numpy().tolist() == [[10, 10, 10]] * 4
-    assert len(data.split["train"]) == 520
-
-
-def test_a_handful_of_complete_rows_measure_nothing():
-    alone = (ROW >= 16) * (1 + ROW // 4 % 2)
-    data = load_task(X, {n: np.where(alone == k, -1, LABELS[n]) for k, n in enumerate("ab", 1)})
-    assert not data.has_groups
-    assert any("each class is scored alone" in note for note in data.notes)
+    parts, counts = drawn(load_task(X, hidden))
+    assert counts == [[10] * 4] * 3 and len(parts[0]) == 520
 
 
 def test_correlations_are_pearsons_or_cramers(draw_table):
     frame = draw_table(600).assign(size=ROW % 3)
     frame["ripe"] = frame["ripe"].map({"yes": "hard", "no": "soft"})
     data = load_task(frame, attributes=["colour", "ripe", "size"])
-    table = correlations(data.groups.labels, data.groups.classes)
+    table = pd.DataFrame(correlations(data.labelling))
     expected = np.corrcoef(data.groups.labels["colour"], data.groups.labels["ripe"])[0, 1]
     assert expected < -0.7
     assert table["correlation"][0] == pytest.approx(expected)
@@ -177,13 +163,10 @@ def test_a_numeric_nuisance_is_cut_into_stated_ranges(column, ranges):
 def test_a_subject_stays_in_one_part(split):
     labels = {"a": LABELS["a"], "b": np.where(ROW % 5, ROW // 12 % 2, np.nan), "person": ROW // 6}
     task = load_task(X, labels, subject="person", split=split)
-    people = [set(rows // 6) for rows in task.split.values()]
+    parts, counts = drawn(task)
+    people = [set(rows // 6) for rows in parts]
     assert sum(map(len, people)) == 100
-    assert 15 <= len(people[1]) <= 25
-    assert count_table(task.groups, task.split).min(axis=None) > 10
-    assert not set(refit_rows(task, 0) // 6) & set(
-        np.setdiff1d(task.split["train"], refit_rows(task, 0)) // 6
-    )
+    assert 15 <= len(people[1]) <= 25 and np.min(counts) > 10
 
 
 def test_a_subject_in_two_given_parts_is_refused():
@@ -194,14 +177,14 @@ def test_a_subject_in_two_given_parts_is_refused():
 
 def test_a_part_without_the_target_is_refused():
     labels = {**LABELS, "a": np.where(ROW < 400, LABELS["a"], np.nan)}
-    with pytest.raises(ValueError, match="No test row has a label for"):
-        load_task(X, labels, target="a", nuisance="b", split=ROW // 200)
+    with pytest.raises(ValueError, match=r"no labelled rows for \['test'\]"):
+        drawn(load_task(X, labels, target="a", nuisance="b", split=ROW // 200))
 
 
 def test_one_complete_row_makes_no_groups():
     alone = (ROW % 200 > 0) * (1 + ROW // 4 % 2)
     labels = {n: np.where(alone == k, -1, LABELS[n]) for k, n in enumerate("ab", 1)}
-    assert not load_task(X, labels, split=ROW // 200).has_groups
+    assert not load_task(X, labels, split=ROW // 200).labelling.has_groups
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_ids_that_differ_are_refused():
 def test_a_split_among_the_features_is_the_split():
     task = load_task(FEATURES.assign(split=ROW // 20), LABELS)
     assert task.inputs.columns == ["weight"]
-    assert task.split["test"].tolist() == ROW[40:].tolist()
+    assert ROW[task.parts == "test"].tolist() == ROW[40:].tolist()
 
 
 def shades(task):
@@ -55,7 +55,7 @@ def test_celebas_layout_with_more_rows_than_images(photos, tmp_path):
     task = load_task(photos, tmp_path / "attr.txt", image_shape=(8, 8, 3), **options)
     assert shades(task) == ROW.tolist()
     assert task.groups.labels["Red"].tolist() == (ROW % 2).tolist()
-    assert task.split["validation"].tolist() == ROW[20:40].tolist()
+    assert ROW[task.parts == "validation"].tolist() == ROW[20:40].tolist()
     assert any(note.startswith("30 of the 90 rows") for note in task.notes)
 
 

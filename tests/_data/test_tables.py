@@ -254,7 +254,7 @@ def test_several_findings_in_a_cell_need_columns_of_their_own():
 
 
 def test_numbers_that_look_like_serial_dates_are_noted():
-    serials = 45_000 + ROW % 30
+    serials = 45_000 + ROW % 31
     assert noted(load(CLEAN.assign(pick_date=serials)), "'pick_date' (number, perhaps", "serial")
     assert not noted(load(CLEAN.assign(wage=serials, days=ROW % 30)), "serial")
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from cmikeras._encoders.convnet import CropAndFlip, convnet
-from cmikeras._serving.classifier import Classifier
+from cmikeras.estimators._network import Network
 from cmikeras.models import SubspaceModel
 
 RAMP = np.broadcast_to(np.arange(32, dtype="float32")[:, None], (200, 32, 32, 1)).copy()
@@ -30,8 +30,8 @@ def test_the_saved_network_has_stock_layers_and_the_models_logits(shape):
     model = SubspaceModel(convnet(shape, 6, seed=1), {"b": 3, "a": 2}, penalty=None, seed=0)
     for layer in (model.encoder.layers[-1], *model.heads):
         layer.bias.assign(np.arange(layer.units))
-    classifier = Classifier.of(model)
+    classifier = Network.of(model)
     assert all(type(layer).__module__.startswith("keras.") for layer in classifier.trunk.layers)
-    logits = classifier.network(lambda logits: {"a": logits["a"]})(x)
+    logits = classifier.as_keras(lambda logits: {"a": logits["a"]})(x)
     assert list(logits) == ["a"]
     np.testing.assert_allclose(logits["a"], model(x)["a"], atol=1e-5)

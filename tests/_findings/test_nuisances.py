@@ -23,7 +23,7 @@ def table():
 def read(table, nuisance):
     sources = open_sources(table, None, None, None)
     columns, findings = split_nuisances(nuisance, sources)
-    task = load_task(table, target="y", nuisance=columns, text="text", sources=sources)
+    task = load_task(sources, target="y", nuisance=columns, text="text")
     return with_findings(task, findings, sources)
 
 

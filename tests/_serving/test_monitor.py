@@ -10,8 +10,6 @@ from PIL import Image
 
 import cmikeras
 from cmikeras._core.calibration import calibrate
-from cmikeras._data.loading import load_task
-from cmikeras._entrants.refit import refit_rows
 from cmikeras._serving.monitor_text import mix_text
 from cmikeras._serving.monitoring import mix_table
 from cmikeras._serving.prediction import estimate_mix
@@ -26,7 +24,7 @@ def models(draw_table, tmp_path_factory):
     quick = {"seeds": 1, "steps": 300, "learning_rate": 0.01, "progress": False, **ROLES}
     return {
         name: cmikeras.compare(
-            draw_table(12_000), methods=[name], out=tmp_path_factory.mktemp(name), **quick
+            draw_table(30_000), methods=[name], out=tmp_path_factory.mktemp(name), **quick
         ).model
         for name in ("joint", "base")
     }
@@ -66,7 +64,7 @@ def test_monitor_finds_the_mix_and_the_accuracy_that_predict_has_there(models, o
 
 def test_adapting_is_not_the_default(models, opposed):
     plain = cmikeras.predict(models["joint"], opposed)
-    pd.testing.assert_frame_equal(plain, cmikeras.predict(models["joint"], opposed, mix="even"))
+    pd.testing.assert_frame_equal(plain, cmikeras.predict(models["joint"], opposed, mix="default"))
     assert np.mean(plain.ripe == opposed.ripe) == pytest.approx(0.84, abs=0.04)
     with pytest.raises(ValueError, match="`mix` must be one of"):
         cmikeras.predict(models["joint"], opposed, mix="new")
@@ -102,7 +100,7 @@ def trained_with_few(draw_table, out, part, rows):
     """That part of the split has so many unripe red fruit."""
     frame = draw_table(6000).assign(split=np.arange(6000) % 3)
     rare = frame.query("ripe == 'no' and colour == 'red' and split == @part").index
-    quick = {"methods": "joint", "encoder": "linear", "progress": False}
+    quick = {"methods": "joint", "seeds": 1, "steps": 300, "learning_rate": 0.01, "progress": False}
     return cmikeras.compare(frame.drop(rare[rows:]), out=out, **quick, **ROLES).model
 
 
@@ -199,7 +197,7 @@ def test_labelled_rows_give_the_true_accuracy_beside_the_expected(models, oppose
     for mix, (value, low, high) in table.attrs["true_accuracy"].items():
         right = cmikeras.predict(models["joint"], rows, mix=mix).ripe == opposed.ripe
         assert low < value == pytest.approx(right[held].mean()) and value < high
-    assert table.attrs["labelled"] == 1500 and len(table.attrs["true_accuracy"]) == 3
+    assert table.attrs["labelled"] == 1500 and len(table.attrs["true_accuracy"]) == 4
     assert "True accuracy of predict" in mix_text(table)
     assert not cmikeras.monitor(models["joint"], rows.drop(columns="ripe")).attrs["true_accuracy"]
     with pytest.warns(UserWarning, match="'rotten' is no class of 'ripe'"):
@@ -263,16 +261,3 @@ def test_the_command_prints_writes_and_draws(models, opposed, tmp_path, capsys):
     assert table.share["no", "red"] == pytest.approx(0.45, abs=0.05)
     assert np.ptp(Image.open(tmp_path / "mix.png").convert("L")) > 200
     assert main(command) == 2 and "--overwrite" in capsys.readouterr().err
-
-
-def test_the_entrants_follow_the_labels(draw_table, choose_methods):
-    frame = draw_table(6000).assign(split=np.arange(6000) % 3)
-    every = ["base", "balanced", "cmi", "weights", "dro", "dfr", "joint", "cmi+joint", "trees"]
-    assert choose_methods(load_task(frame, **ROLES), None) == (every, [])
-    frame.loc[(frame.split == 0) & (frame.index >= 300), "colour"] = None
-    task = load_task(frame, **ROLES)
-    methods, notes = choose_methods(task, None)
-    assert methods == ["base", "balanced", "cmi", "dfr", "joint", "cmi+joint", "trees"]
-    assert "Group weights, GroupDRO, as they balance only the 5.0%" in notes[0]
-    assert choose_methods(task, ["logits"]) == (["logits"], [])
-    assert len(refit_rows(task, 0)) == 100, "DFR's heads get every complete row"

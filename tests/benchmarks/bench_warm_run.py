@@ -15,12 +15,12 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 from bench_compare import numeric_census
-
 from cmikeras._compare.contest import fit_all
-from cmikeras._data.loading import load_task
-from cmikeras._encoders.choice import make_encoder
 from cmikeras._entrants.entry import choose_entrants
 from cmikeras._entrants.setup import make_setup
+
+from cmikeras._data.loading import load_task
+from cmikeras._encoders.choice import make_encoder
 from cmikeras.models import SubspaceModel
 from cmikeras.models._training.stacks import fit_in_stacks
 

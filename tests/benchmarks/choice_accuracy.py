@@ -11,16 +11,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from keras import ops
-from scipy import optimize, stats
-
 from cmikeras._compare.choosing import choose, standings
 from cmikeras._compare.finalists import finalist
 from cmikeras._compare.leaning import find_leaning
 from cmikeras._compare.runs import Run, scored_part
+from cmikeras._data.errors import error_scores
+from keras import ops
+from scipy import optimize, stats
+
 from cmikeras._compare.verdict import reach_verdict
 from cmikeras._core.groups import quartiles, select
-from cmikeras._data.errors import error_scores
 from cmikeras._data.splits import PARTS
 from cmikeras._data.task import Groups, Inputs, Target, Task
 from cmikeras.evaluation._errors import MIXES

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from cmikeras._data.scoring import score
 from real_tasks import CLASSES, peer_inputs
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_sample_weight
 
 import cmikeras
-from cmikeras._data.scoring import score
 from cmikeras.experiments._catalogue import store
 
 LEAVES, STRENGTHS = (4, 31), (1e-4, 1e-3, 1e-2, 0.1, 1, 10)

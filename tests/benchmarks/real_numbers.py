@@ -12,6 +12,8 @@ Figures are means of 3 draws.
 
 import numpy as np
 import pandas as pd
+from cmikeras._data.errors import worst_error
+from cmikeras._entrants.regression import balancing
 from PIL import Image
 from real_data import LEAVES, run_all
 from real_tasks import peer_inputs, read, utk_faces
@@ -21,8 +23,6 @@ from sklearn.linear_model import Ridge
 from sklego.datasets import load_abalone
 
 import cmikeras
-from cmikeras._data.errors import worst_error
-from cmikeras._entrants.regression import balancing
 
 DRAWS, MIXES = 3, {"as_trained": 1, "uncorrelated": 0, "reversed": -1}
 PENALTIES = 10.0 ** np.arange(6)

@@ -7,13 +7,14 @@ import tempfile
 from pathlib import Path
 
 from cmikeras._compare.contest import fit_all
-from cmikeras._compare.digits import digit_task
 from cmikeras._compare.finalists import finalist
 from cmikeras._data.scoring import score
-from cmikeras._data.splits import MEASURED_PARTS
-from cmikeras._encoders.choice import make_encoder
 from cmikeras._entrants.entry import choose_entrants
 from cmikeras._entrants.setup import make_setup
+
+from cmikeras._compare.digits import digit_task
+from cmikeras._data.splits import MEASURED_PARTS
+from cmikeras._encoders.choice import make_encoder
 
 
 def main():

@@ -45,7 +45,8 @@ def test_copies_of_a_subjects_row_add_no_certainty(random):
     single = draw(random, [np.full(4, 0.7)], 100)[0]
     rows = np.repeat(np.arange(400), 5)
     copies = GroupScores(single.group[rows], single.right[..., rows], 4, subjects=rows)
-    assert copies.worst() == pytest.approx(single.worst())
+    widening = np.subtract(copies.worst(), single.worst()) * [1, -1, 1]  # By Student's t.
+    assert (widening >= 0).all() and (widening < 0.003).all()
     even = np.full(4, 0.25)
     assert copies.in_mix(even) == pytest.approx(single.in_mix(even), abs=0.002)
 

@@ -1,9 +1,8 @@
 """Training on arrays without Keras' loop: hundreds of batches go to the device in one launch."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import keras
 import numpy as np
@@ -29,9 +28,8 @@ def fit_in_stacks(
     *,
     epochs: int,
     callbacks: Sequence[keras.callbacks.Callback],
-    waiting: Callable[[], contextlib.AbstractContextManager[None]],
 ) -> None:
-    """Do what `model.fit(feed)` does, with no hooks for batches. Launches run in `waiting`."""
+    """Do what `model.fit(feed)` does, with no hooks for batches."""
     glimpse = model._glimpse(feed)
     model._before_fit(glimpse.first, glimpse.seen)
     limits = sum(part.nbytes for part in parts(feed[0])), model.count_params() * feed.batch_size
@@ -51,8 +49,7 @@ def fit_in_stacks(
         for steps in launches:
             batches = feed.take(feed.rows_at(steps[0], len(steps)))
             keras.tree.map_structure(functools.partial(_fill, len(steps)), stack, batches)
-            with waiting():
-                launchers[shapes](stack, len(steps))
+            launchers[shapes](stack, len(steps))
         means = model._means.as_floats()
         logs = {key: means[key] for key in model._means.logged}
         guard.on_train_batch_end(len(feed) - 1, logs)

@@ -1,1 +1,0 @@
-"""The ways to fit a method of `_core.methods`, one a file."""
