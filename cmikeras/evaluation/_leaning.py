@@ -21,6 +21,7 @@ _NEGLIGIBLE = 0.02  # A dependence.
 _PIECES, _ROWS_PER_PIECE = 8, 25  # Of the curve that the outputs follow along the true number.
 _ROUNDING = 1e-5  # Of the target's spread.
 _FINE_RANGES, _ROWS_PER_RANGE = 500, 15  # Of an amount. Quartiles leave a part of its link.
+_ROUNDS = 8
 _TRUSTED_ROWS = 10  # A cell of this size gets half of its say.
 
 
@@ -188,9 +189,14 @@ class _Numbers:
             return Stake(0.0, 0.0, float(linked))
         codes = _fine_ranges(values[kept]) if values.dtype.kind == "f" else levels[kept]
         fit = _Regression(self._curves.take(kept, axis=0), codes)
-        curve, offset = fit.parts(outputs, outputs)
-        centre = _means(curve, codes)[codes]
-        gain, leverage = _gains(curve - centre, outputs - curve - offset, codes)
+        ungained = outputs
+        for _ in range(_ROUNDS):  # The curve and the gains are fitted in turn.
+            curve, offset = fit.parts(ungained, ungained)
+            centre = _means(curve, codes)[codes]
+            gain, leverage = _gains(curve - centre, outputs - curve - offset, codes)
+            if not gain.any():
+                break
+            ungained = outputs - gain * (curve - centre)
 
         # The expected error of row i's number at row j's level is `of_number[i] @ of_level[j]`.
         of_number = np.stack([curve - target, np.ones(len(kept)), curve])
