@@ -17,7 +17,7 @@ from cmikeras._data.rows import DiskRows, row_digest
 from cmikeras._data.store import Store, open_store
 
 _AT_ONCE = 256
-_RECIPE = 2  # Raise it when decoding changes, so that no cached digest is reused.
+_RECIPE = 3  # Raise it when decoding changes, so that no cached digest is reused.
 
 
 class ImageRows:
@@ -36,11 +36,11 @@ class ImageRows:
         white: float | None,
         progress: bool,
         *,
-        invert: bool = True,
+        legacy: bool = False,
     ) -> None:
-        """`invert` says whether to heed a 16-bit TIFF that has white as zero."""
+        """`legacy` is for models before format 5: it crops the centre, and inverts no TIFF."""
         self.shape = (len(paths), *shape)
-        self._paths, self._white, self._invert = paths, white, invert
+        self._paths, self._white, self._legacy = paths, white, legacy
         self._pixels, self._places = DiskRows(shape), np.full(len(paths), -1)
         self._lock = threading.Lock()
         stamps = [self._stamp(path) for path in paths]
@@ -65,7 +65,7 @@ class ImageRows:
 
     def _stamp(self, path: str) -> bytes:
         """Changes whenever the file, or the way to decode it, does."""
-        facts: list[object] = [path, self.shape[1:], self._white, self._invert]
+        facts: list[object] = [path, self.shape[1:], self._white, self._legacy]
         facts += [PIL.__version__, _RECIPE]
         with contextlib.suppress(OSError, ValueError):  # Decoding reports it.
             status = Path(path).stat()
@@ -84,7 +84,7 @@ class ImageRows:
         """Decode these rows to disk, or list the files that cannot be."""
 
         def attempt(row: int) -> np.ndarray | str:
-            return decode(self._paths[row], self.shape[1:], self._white, self._invert)
+            return decode(self._paths[row], self.shape[1:], self._white, self._legacy)
 
         problems = []
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:

@@ -1,4 +1,4 @@
-"""An image file's pixels: upright, of 8 bits, cropped and resized."""
+"""An image file's pixels: upright, of 8 bits and resized."""
 
 import contextlib
 import math
@@ -32,11 +32,11 @@ def white_level(paths: Sequence[str]) -> float | None:
 
 
 def decode(
-    path: str, shape: tuple[int, ...], white: float | None, invert: bool
+    path: str, shape: tuple[int, ...], white: float | None, legacy: bool
 ) -> np.ndarray | str:
     """The pixels as `(height, width, channels)`, or why there are none."""
     try:
-        return _decode(path, shape, white, invert)
+        return _decode(path, shape, white, legacy)
     except FileNotFoundError:
         return "missing"
     except Image.UnidentifiedImageError:
@@ -110,13 +110,13 @@ def _to_8_bits(pixels: np.ndarray, white: float | None) -> Image.Image:
     return Image.fromarray((pixels * np.float32(256 / white)).clip(0, 255).astype("uint8"))
 
 
-def _decode(path: str, shape: tuple[int, ...], white: float | None, invert: bool) -> np.ndarray:
+def _decode(path: str, shape: tuple[int, ...], white: float | None, legacy: bool) -> np.ndarray:
     height, width, channels = shape
     with _open(path) as opened:
         opened.draft(None, (2 * max(shape), 2 * max(shape)))  # A JPEG decodes faster when small.
         _check_one_page(opened)
         if opened.mode[0] in "IF" or (white and _is_deep(opened)):
-            image = _to_8_bits(_deep_pixels(opened, path, invert=invert), white)
+            image = _to_8_bits(_deep_pixels(opened, path, invert=not legacy), white)
             if opened.mode == "RGBA":
                 image.putalpha(_upright(opened).getchannel("A"))
         else:
@@ -124,6 +124,5 @@ def _decode(path: str, shape: tuple[int, ...], white: float | None, invert: bool
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
-    return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)).reshape(
-        shape
-    )
+    resize = ImageOps.fit if legacy else Image.Image.resize
+    return np.asarray(resize(image, (width, height), Image.Resampling.BILINEAR)).reshape(shape)

@@ -176,5 +176,5 @@ def _read_images(paths: list[Path], card: Card) -> NewRows:
     if not files:
         raise FileNotFoundError(f"There are no images in {', '.join(map(str, paths))}.")
     shape = tuple(card.input_shape)
-    x = ImageRows(files, shape, card.pixel_max, progress=True, invert=card.format > 4)
+    x = ImageRows(files, shape, card.pixel_max, progress=True, legacy=card.format < 5)
     return NewRows(x, pd.Series(files, name="file"))

@@ -63,12 +63,12 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
             fills = {column.name: column.fill or 0.0 for column in card.typed_columns}
             x = tf.stack([x[name] for name in card.columns], axis=1)
             x = tf.where(tf.math.is_nan(x), list(fills.values()), x) if fills else x
-        elif card.from_image_files:  # The centre, as for image files.
+        elif card.from_image_files:  # As image files are read.
             x = keras.ops.image.resize(
                 tf.cast(x, "float32"),
                 card.input_shape[:2],
                 antialias=True,
-                crop_to_aspect_ratio=True,
+                crop_to_aspect_ratio=card.format < 5,
             )
         x = tf.cast(x, dtype)
         logits = served.in_graph(embed(x) if embed else x, prior)

@@ -221,4 +221,4 @@ def test_a_tiff_of_several_pages_is_refused(tmp_path):
 def test_a_tiff_with_white_as_zero_is_inverted_except_for_earlier_models(tmp_path):
     Image.fromarray(np.full((8, 8), 2560, "uint16")).save(tmp_path / "a.tif", tiffinfo={262: 0})
     assert pixels_of(tmp_path / "a.tif")[0, 0, 0] == 245
-    assert pixels_of(tmp_path / "a.tif", invert=False)[0, 0, 0] == 10
+    assert pixels_of(tmp_path / "a.tif", legacy=True)[0, 0, 0] == 10

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy import ndimage
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklego.datasets import load_abalone, load_arrests
@@ -96,7 +96,7 @@ def faces(root, encoder=None):
     """Every seed draws from the same 600 faces, so that each form of them is embedded once."""
     files = sorted(Path(root, "img_align_celeba").iterdir())[:600]
     size, bilinear = (112, 112) if encoder else (32, 32), Image.Resampling.BILINEAR
-    x = np.stack([ImageOps.fit(Image.open(file), size, bilinear) for file in files])
+    x = np.stack([Image.open(file).resize(size, bilinear) for file in files])
     labels = pd.read_csv(Path(root, "list_attr_celeba.txt"), sep=r"\s+", skiprows=1)
     labels = labels.loc[[file.name for file in files]].reset_index(drop=True) > 0
     darker = (0.5 * x).astype("uint8")
