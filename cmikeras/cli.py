@@ -184,6 +184,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--discover", action="store_true", help="infer the groups; a nuisance then only scores")
     add("--attributes", type=_names, metavar="A,B", help="instead: label columns, all predicted")
     _add_reading(add)
+    add("--terms", metavar="FILE", help="words that must be interchangeable: .json or .txt")
     add("--image-size", type=int, metavar="N", help="pixels a side (default: 64; pretrained: 112)")
     add = compare.add_argument_group("folds").add_argument
     add("--split", metavar="COLUMN|FILE", help="says train, validation or test (default: 'split')")

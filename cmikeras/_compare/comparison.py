@@ -15,7 +15,7 @@ from cmikeras._compare import fitting, planning
 from cmikeras._compare.digits import digit_task
 from cmikeras._compare.inferred import check_discover, infer_groups, inferred_recommendation
 from cmikeras._compare.methods import Wanted, as_pairs, choose_methods
-from cmikeras._compare.reading import Reading, read
+from cmikeras._compare.reading import Reading, read, with_masked_terms
 from cmikeras._compare.report import MODEL, Comparison, check_folder, summarise, write_outputs
 from cmikeras._compare.saving import Winner
 from cmikeras._compare.verdict import Verdict
@@ -27,6 +27,7 @@ from cmikeras._core.types import ArrayLike, Config, FilePath
 from cmikeras._data.sources import LabelSource, open_sources
 from cmikeras._encoders.choice import image_shape, open_encoder
 from cmikeras._encoders.preparation import Backbone
+from cmikeras._features.masking import Terms, read_terms
 from cmikeras._findings.nuisances import with_clusters
 from cmikeras.estimators._labels import read_costs
 from cmikeras.estimators._subspace import check_budget
@@ -45,6 +46,7 @@ def compare(
     attributes: Names = None,
     numeric: bool | None = None,
     text: Names = None,
+    terms: Terms = None,
     subject: str | Literal[False] | None = None,
     split: ArrayLike | str | None = None,
     holdout: str | None = None,
@@ -91,6 +93,8 @@ def compare(
             columns of `labels` but those of file names and the split.
         numeric: Whether the targets are numbers. By default their values and the features tell.
         text: Columns of free text.
+        terms: Sets of words that must be interchangeable there, such as `{"religion": ["Muslim",
+            "Jewish"]}`, or a .json or .txt file of them. The model reads each as its set's name.
         subject: A column. Rows that share its value stay in one fold. By default one that seems to
             mark subjects, such as a repeated patient id. `False` seeks none.
         split: A column, an array or a file of "train", "validation" and "test", to follow in place
@@ -162,7 +166,7 @@ def compare(
         raise ValueError("`costs` and `even_out` each set the decision. Keep one of them.")
     folder, start = Path(out).expanduser(), datetime.datetime.now().timestamp()
     check_folder(folder, overwrite, data, labels, split, encoder)
-    choice = open_encoder(encoder)
+    choice, sets = open_encoder(encoder), read_terms(terms, text)
 
     roles = {"target": target, "nuisance": nuisance, "attributes": attributes, "numeric": numeric}
     roles |= {"text": text, "subject": subject, "verbatim": verbatim}
@@ -179,11 +183,13 @@ def compare(
         options = {"split": split, "holdout": holdout, "time": time, "cv": cv}
         options["is_raw"] = estimator is not None
         reading = read(sources, roles | {"image_shape": shape, "progress": progress}, **options)
+        reading = with_masked_terms(reading, sets)
         del sources
     check_discover(discover, reading.task, holdout, time, cv)
     prices = None if costs is None else read_costs(costs, reading.task.classes)
     pa.default_memory_pool().release_unused()  # It would keep the room of a file's cells.
     backbone = Backbone.of(choice, reading.task.inputs, progress=progress)
+    backbone = dataclasses.replace(backbone, terms=sets)
     task = with_clusters(reading.task, reading.findings, backbone.embeddings)
 
     # Which encoder, and so which folds: a network gets one split.

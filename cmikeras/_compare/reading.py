@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cmikeras._compare.planning import Sites, find_time
+from cmikeras._core.runs import run_key
 from cmikeras._core.types import ArrayLike, Config
 from cmikeras._data.cells import class_key, spellings
 from cmikeras._data.columns import as_numbers, describe, read_column
@@ -16,7 +17,9 @@ from cmikeras._data.loading import load_task
 from cmikeras._data.sources import Sources
 from cmikeras._data.tables import Table
 from cmikeras._data.task import Task
+from cmikeras._features.masking import TermSets, masked_columns
 from cmikeras._findings.nuisances import split_nuisances, with_findings
+from cmikeras._findings.terms import text_columns
 from cmikeras._serving.user_model import typed_cells
 
 
@@ -56,6 +59,25 @@ def read(
         )
         task = dataclasses.replace(task, notes=task.notes + [note] * (times is not None))
     return Reading(task, findings, sites, times, _as_they_came(sources, task) if is_raw else None)
+
+
+def with_masked_terms(reading: Reading, sets: TermSets) -> Reading:
+    """Masked once, before anything is fitted to the texts or embeds them."""
+    if not sets:
+        return reading
+    task, names = reading.task, text_columns(reading.task)
+    x = masked_columns(task.inputs.x, names, sets)
+    count = (x[names] != task.inputs.x[names]).any(axis=1).sum()
+    note = (
+        f"The words of {list(sets)} are interchangeable: every method, and the model, reads each "
+        f"as its set's name. {count:,} of {len(x):,} rows hold one."
+    )
+    task = task.with_inputs(
+        x=x, digest=run_key({"x": task.inputs.digest, "terms": [*sets.items()]})
+    )
+    raw = None if reading.raw is None else masked_columns(reading.raw, names, sets)
+    task = dataclasses.replace(task, notes=[*task.notes, note])
+    return dataclasses.replace(reading, task=task, raw=raw)
 
 
 def _check_one_way(split: Any, holdout: Any, time: Any, cv: Any) -> None:

@@ -20,6 +20,8 @@ from cmikeras._data.rows import Subset
 from cmikeras._data.splits import PARTS
 from cmikeras._data.task import Task
 from cmikeras._encoders.preparation import Backbone
+from cmikeras._features.masking import masked_columns
+from cmikeras._findings.terms import text_columns
 from cmikeras._serving.model_file import Card, decision_name, make_card, write_model
 from cmikeras._serving.new_rows import read_new_rows
 from cmikeras._serving.own_columns import own_columns
@@ -48,6 +50,9 @@ class Winner:
         if prepared is None:
             columns = list(raw.columns) if isinstance(raw, pd.DataFrame) else None
             steps = [("rows", FunctionTransformer(own_columns, kw_args={"columns": columns}))]
+            if self.backbone.terms:
+                masking = {"names": text_columns(self.task), "sets": self.backbone.terms}
+                steps.append(("terms", FunctionTransformer(masked_columns, kw_args=masking)))
         else:
             steps = [("rows", FunctionTransformer(functools.partial(_prepare_rows, self._card)))]
             raw = self.task.inputs.x

@@ -24,6 +24,7 @@ from cmikeras._encoders.pretrained import Pretrained
 from cmikeras._encoders.table_net import TableNet
 from cmikeras._encoders.text_model import TextModel
 from cmikeras._features.feature import Feature
+from cmikeras._features.masking import TermSets, masked
 from cmikeras._features.preprocessor import Preprocessor
 from cmikeras._features.profiles import Profile, array_columns
 from cmikeras._features.ranges import Ranges
@@ -46,7 +47,8 @@ class Preparation:
         """Raw inputs as the columns that have a profile."""
         if self.preprocessor:
             for feature in self.preprocessor.features:
-                yield feature.column.name, x[feature.column.name], feature
+                name, sets = feature.column.name, feature.masked
+                yield name, pd.Series(masked(x[name], sets)) if sets else x[name], feature
         elif self.ranges:
             for name, cells in array_columns(x, self.ranges.columns).items():
                 yield name, cells, None
@@ -137,6 +139,7 @@ class Backbone:
     features: Features
     frozen: Frozen | None = None
     text_model: TextModel | None = None
+    terms: TermSets = dataclasses.field(default_factory=dict)  # Those masked in `inputs`.
 
     @classmethod
     def of(cls, choice: Choice, inputs: Inputs, *, progress: bool) -> "Backbone":
@@ -177,6 +180,7 @@ class Backbone:
             ranges, sample = _ranges(inputs, Subset(inputs.x, train)), Subset(inputs.x, some)
         columns = Preparation(ranges, preprocessor).by_column(sample)
         profiles = {name: Profile.of(cells, feature) for name, cells, feature in columns}
+        preprocessor = preprocessor and preprocessor.masking(self.terms)
         return Preparation(ranges, preprocessor, self.frozen or prepared.frozen, profiles)
 
 

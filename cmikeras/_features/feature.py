@@ -21,6 +21,9 @@ class Feature(abc.ABC):
     vocabulary: list[str] = dataclasses.field(default_factory=list)
     embedded: int = 0  # How much of `width` is an embedding.
     edition: int = 1  # Of the rules that cut a text into words.
+    masked: dict[str, list[str]] = dataclasses.field(
+        default_factory=dict
+    )  # Sets of a text's words.
 
     @abc.abstractmethod
     def transform(self, cells: pd.Series, out: np.ndarray) -> None:

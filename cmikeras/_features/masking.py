@@ -11,10 +11,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmikeras._core.files import existing_path
+from cmikeras._core.roles import Names
 from cmikeras._core.types import FilePath, Tensor
 
 Terms: TypeAlias = Mapping[str, Sequence[str]] | Sequence[str] | FilePath | None
@@ -27,14 +29,16 @@ _MARK = "\ufdd0"  # No character, so it stands in no text, and no word matches i
 _PASSES = 2  # A match takes its edges along, so a word right after it is left for the next pass.
 
 
-def read_terms(terms: Terms) -> TermSets:
-    """Each set's words, by its name.
+def read_terms(terms: Terms, text: Names) -> TermSets:
+    """Each set's words, by its name. `text` is the argument that names the columns.
 
-    >>> read_terms({"religion": ["Muslim", " Jewish", "muslim"]})
+    >>> read_terms({"religion": ["Muslim", " Jewish", "muslim"]}, "text")
     {'religion': ['Muslim', 'Jewish']}
     """
     if terms is None:
         return {}
+    if not text:
+        raise ValueError("`terms` (--terms) needs a column of `text` (--text). Received: none.")
     given: Any = _read_file(terms) if isinstance(terms, str | os.PathLike) else terms
     sets, owners = {}, dict[str, str]()
     for name, words in (given if isinstance(given, Mapping) else {"terms": given}).items():
@@ -125,6 +129,16 @@ def masked(texts: Iterable[str], sets: TermSets) -> list[str]:
     for name, words in sets.items():
         texts = replaced(texts, words, name)
     return list(texts)
+
+
+def masked_columns(frame: pd.DataFrame, names: Sequence[str], sets: TermSets) -> pd.DataFrame:
+    """A copy with these columns `masked`. Gaps stay gaps."""
+    frame = frame.copy(deep=False)
+    for name in names:
+        cells = frame[name]
+        texts = masked(cells.astype(object).fillna("").map(str), sets)
+        frame[name] = pd.Series(texts, cells.index).where(cells.notna())
+    return frame
 
 
 def masked_in_graph(texts: Tensor, sets: TermSets) -> Tensor:

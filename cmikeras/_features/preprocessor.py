@@ -11,6 +11,7 @@ from cmikeras._data.columns import NUMERIC, Column, as_numbers
 from cmikeras._features.categories import Category
 from cmikeras._features.feature import Feature
 from cmikeras._features.graph import Graph
+from cmikeras._features.masking import TermSets, masked, masked_in_graph
 from cmikeras._features.numbers import Date, Number, Vector
 from cmikeras._features.texts import Text, TextEmbedder
 
@@ -67,6 +68,14 @@ class Preprocessor:
         fields = [each | {"column": Column(**each["column"])} for each in features]
         return cls([_KINDS[each["column"].kind](**each) for each in fields], text_model)
 
+    def masking(self, sets: TermSets) -> "Preprocessor":
+        """For new rows, after it was fitted on texts in which these sets were masked."""
+        features = [
+            dataclasses.replace(each, masked=sets) if each.column.kind == "text" else each
+            for each in self.features
+        ]
+        return dataclasses.replace(self, features=features)
+
     @property
     def columns(self) -> list[Column]:
         return [feature.column for feature in self.features]
@@ -86,6 +95,8 @@ class Preprocessor:
             if feature.column.kind in NUMERIC:
                 continue
             cells, out = frame[feature.column.name], x[:, place]
+            if feature.masked:
+                cells = pd.Series(masked(cells, feature.masked))
             if self.text_model and feature.embedded:
                 out[:, : feature.embedded] = self.text_model.embed(list(cells), progress=progress)
             feature.transform(cells, out[:, feature.embedded :])
@@ -116,6 +127,10 @@ class Preprocessor:
             steps.append((feature.column.name, feature.in_graph(graph)))
 
         def transform(columns: Mapping[str, Tensor]) -> Tensor:
-            return tf.concat([tf.cast(step(columns[name]), "float32") for name, step in steps], 1)
+            cells = {
+                each.column.name: masked_in_graph(columns[each.column.name], each.masked)
+                for each in self.features
+            }
+            return tf.concat([tf.cast(step(cells[name]), "float32") for name, step in steps], 1)
 
         return transform

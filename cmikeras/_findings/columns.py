@@ -23,7 +23,6 @@ from cmikeras.evaluation._stake import pair_counts
 
 PREFIX = "grouped:"
 _MIN_LEVEL_ROWS = 10
-_MOST_SCANNED_LEVELS = 1000
 _MANY_RARE = 0.1  # Of the rows. Rare values that hold more are told apart by their classes.
 
 
@@ -39,13 +38,13 @@ def column_candidates(task: Task, sources: Sources, notes: list[str]) -> Iterato
             if name not in table.frame and table[name].is_unique:
                 continue  # An index that only names the rows.
             try:
-                yield column_candidate(task, table, name, _MOST_SCANNED_LEVELS)
+                yield column_candidate(task, table, name)
             except ValueError as error:
                 notes.append(f"The column {name!r} was not scanned. {error}")
 
 
-def column_candidate(task: Task, table: Table, name: str, most: int | None = None) -> Candidate:
-    """With up to `most` levels, by default as many as `compare` takes. Gaps are a level too."""
+def column_candidate(task: Task, table: Table, name: str) -> Candidate:
+    """Gaps form a level of their own, since a model can lean on them."""
     is_feature = task.inputs.is_typed and name in task.inputs.x
     values = task.inputs.x[name] if is_feature else _read(table, name)
     if values.dtype == object:
@@ -65,13 +64,11 @@ def column_candidate(task: Task, table: Table, name: str, most: int | None = Non
     if has_gaps:
         codes = np.where(found.codes < 0, plain_levels, found.codes)
         found = dataclasses.replace(found, codes=codes, levels=[*found.levels, "(missing)"])
-    room = min(limits.MAX_CLASSES, limits.MAX_GROUPS // len(target_levels(task)))
-    pooled = _pool_rare_levels(found, task, most or room)
+    pooled = _pool_rare_levels(found, task)
     if len(pooled.levels) < 2 <= len(found.levels):
-        raise ValueError(f"Fewer than {_MIN_LEVEL_ROWS} rows differ from the rest in it.")
+        raise ValueError("No two of its values have enough rows.")
     # `compare` would refuse such a column, or divide the rows in another way.
-    is_regrouped = pooled is not found or len(found.levels) > room or is_date
-    if is_regrouped or (has_gaps and (is_feature or plain_levels < 2)):
+    if pooled is not found or is_date or (has_gaps and (is_feature or plain_levels < 2)):
         return dataclasses.replace(pooled, alias=PREFIX + name)
     return found
 
@@ -92,12 +89,12 @@ def as_numbers(values: pd.Series) -> np.ndarray:
     return values.to_numpy("float64", na_value=np.nan)
 
 
-def _pool_rare_levels(found: Candidate, task: Task, room: int) -> Candidate:
+def _pool_rare_levels(found: Candidate, task: Task) -> Candidate:
     """A level must be large enough to expect rows of every class in it."""
     target, classes = target_codes(task), target_levels(task)
     rarest_share = np.bincount(target[target >= 0]).min() / np.sum(target >= 0)
     needed = max(_MIN_LEVEL_ROWS, min(2 / rarest_share, len(target) / 50))
-    counts = np.bincount(found.codes)
+    counts, room = np.bincount(found.codes), limits.MAX_CLASSES
     if counts.min() >= needed and len(counts) <= room:
         return found
 

@@ -110,7 +110,7 @@ class _Prober:
     def _with(frame: pd.DataFrame, columns: list[str], words: list[str], by: str) -> pd.DataFrame:
         changed = frame.copy()
         for name in columns:
-            changed[name] = replaced(frame[name].fillna("").astype(str), words, by)
+            changed[name] = replaced(frame[name].map(str), words, by)
         return changed
 
     def _outputs(self, frame: pd.DataFrame) -> np.ndarray:

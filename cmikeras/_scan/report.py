@@ -174,8 +174,8 @@ def compare_command(options: Config) -> str:
         flag, word = "--" + name.replace("_", "-"), str(word)
         if name == "data":
             parts.append(shlex.quote("./" * word.startswith("-") + word))
-        elif given[name] is True:
-            parts.append(flag)
+        elif isinstance(given[name], bool):
+            parts.append(flag if given[name] else flag.replace("--", "--no-"))
         else:
             parts.append(flag + ("=" if word.startswith("-") else " ") + shlex.quote(word))
     return " ".join(parts)
@@ -191,7 +191,7 @@ def _as_word(name: str, value: Any) -> str | None:
     if name in ("target", "nuisance", "text", "ignore", "verbatim"):
         names = [value] if isinstance(value, str) else list(value)
         return None if any("," in each for each in names) else ",".join(names)
-    return str(value) if isinstance(value, str | int) and value is not False else None
+    return str(value) if isinstance(value, str | int) else None
 
 
 def _in_python(name: str, value: object) -> str:

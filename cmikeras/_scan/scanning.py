@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -129,7 +129,7 @@ def scan(
     terms: Terms = None,
     numeric: bool | None = None,
     text: Names = None,
-    subject: str | None = None,
+    subject: str | Literal[False] | None = None,
     split: ArrayLike | str | None = None,
     ignore: Names = None,
     verbatim: Names = None,
@@ -197,9 +197,7 @@ def scan(
         raise ValueError("Give `model` (--model) or `predictions` (--predictions). Received: both.")
     folder = Path(out).expanduser()
     report.check_folder(folder)
-    choice, opened, sets = open_encoder(encoder), open_model(model), read_terms(terms)
-    if sets and not text:
-        raise ValueError("`terms` (--terms) needs a column of `text` (--text). Received: none.")
+    choice, opened, sets = open_encoder(encoder), open_model(model), read_terms(terms, text)
     sources = open_sources(data, labels, split, ignore, encoding)
     own_columns = list(prediction_columns(predictions, sources))
     if set(own_columns) & sources.find("target", target).keys():
@@ -208,7 +206,9 @@ def scan(
     sources = dataclasses.replace(sources, uses=uses)
     roles: Config = {"text": text, "subject": subject, "verbatim": verbatim, "numeric": numeric}
     shape = input_shape(opened) or image_shape(choice if sources.paths else None, image_size)
-    task = load_task(sources, target=target, image_shape=shape, progress=progress, **roles)
+    # No column is taken for subjects unasked, since it may be the very shortcut.
+    reading = roles | {"subject": subject or False, "image_shape": shape, "progress": progress}
+    task = load_task(sources, target=target, **reading)
     ((name, truth),) = task.targets.items()
     key = _data_key(data, labels, sources, task, own_columns)
     page = report.page_path(folder, key)
@@ -217,7 +217,7 @@ def scan(
     notes, user = list(sources.notes), None
     if opened is not None:
         user = UserModel.on(
-            opened, sources, task.inputs, name, list(sources.find("subject", subject))
+            opened, sources, task.inputs, name, list(sources.find("subject", subject or None))
         )
         predictions = user.outputs()
     given = None if predictions is None else read_predictions(predictions, sources, truth, notes)
@@ -258,7 +258,8 @@ def scan(
         network if user is None else opened,
     )
     flagged = [each for each in findings if each.flagged][:_CARDS]
-    has_heat = gallery.has_pictures and viewer is not None
+    is_wordy = user is not None and np.asarray(predictions).dtype.kind not in "biuf"
+    has_heat = gallery.has_pictures and viewer is not None and not is_wordy
     shown = {
         "cards": [(each, make_card(each, task, scored, gallery)) for each in flagged],
         "heat": heat_cards(viewer, findings[0], task, scored, gallery) if has_heat else {},

@@ -83,6 +83,7 @@ class UserModel:
         cells = [
             table[name] if is_ours(model) else typed_cells(table, name) for name, table in found
         ]
+        cells = [each.astype(object).fillna("") if each.name in texts else each for each in cells]
         columns = {name: each.array for name, each in zip(names, cells, strict=True)}
         return cls(model, target, pd.DataFrame(columns, copy=False))
 
@@ -118,12 +119,11 @@ class UserModel:
 
     def _in_form(self, frame: pd.DataFrame) -> ArrayLike:
         if isinstance(self.model, keras.Model) and _named_inputs(self.model):
-            return {
-                name: frame[name]
-                .to_numpy(object if spec.dtype == "string" else spec.dtype)
-                .reshape(-1, *spec.shape[1:])
-                for name, spec in self.model.input.items()
-            }
+            arrays = {}
+            for name, spec in _keras_inputs(self.model).items():
+                cells = frame[name].to_numpy(object if spec.dtype == "string" else spec.dtype)
+                arrays[name] = cells.reshape(-1, *spec.shape[1:])
+            return arrays if isinstance(self.model.input, dict) else list(arrays.values())
         if _named_inputs(self.model) or _is_function(self.model):
             return frame.copy()
         array = frame.to_numpy()
@@ -140,9 +140,16 @@ def _is_function(model: Any) -> bool:
 
 def _named_inputs(model: Any) -> list[str]:
     if isinstance(model, keras.Model):
-        inputs = getattr(model, "input", None)
-        return list(inputs) if isinstance(inputs, dict) else []
+        return list(_keras_inputs(model))
     return list(model.columns if is_ours(model) else getattr(model, "feature_names_in_", ()))
+
+
+def _keras_inputs(model: keras.Model) -> dict[str, keras.KerasTensor]:
+    """By name, if it takes a dict or several."""
+    inputs = getattr(model, "input", None)
+    if isinstance(inputs, list | tuple) and len(inputs) > 1:
+        return {each.name: each for each in inputs}
+    return inputs if isinstance(inputs, dict) else {}
 
 
 def _width(model: Any) -> int | None:

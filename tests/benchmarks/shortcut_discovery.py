@@ -101,7 +101,7 @@ def styles(folder, out):
         kept &= y | np.isin(kinds, first)
         labels = {"y": y[kept], "cartoon": is_cartoon[kept], "split": split[kept]}
         options = {"labels": labels, "target": "y", "nuisance": "cartoon", "seeds": 1, "steps": 400}
-        methods = ["base", "balanced", "weights", "dfr"]
+        methods = ["base", "balanced", "joint"]
         inferred = compare(out, x[kept], options, discover=True, methods=methods)
         print(f"{title}, {kept.sum():,} pictures: {inferred.recommendation.splitlines()[0]}")
         print(inferred.recommended, inferred.table.test_worst_group.round(3).to_dict(), flush=True)
