@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import linalg, stats
 
 from cmikeras._core.checks import check_choice, check_number
-from cmikeras._core.joint import joint
+from cmikeras._core.groups import joint
 
 __all__ = ["LinearSolution", "information_frontier", "linear_grid", "linear_solution"]
 

@@ -19,10 +19,9 @@ from cmikeras._compare.reading import Reading, read, with_masked_terms
 from cmikeras._compare.report import MODEL, Comparison, check_folder, summarise, write_outputs
 from cmikeras._compare.saving import Winner
 from cmikeras._compare.verdict import Verdict
-from cmikeras._core.checks import check_integer
+from cmikeras._core.checks import Names, check_integer
 from cmikeras._core.files import remove_leftovers
 from cmikeras._core.methods import BALANCED, BASELINE
-from cmikeras._core.roles import Names
 from cmikeras._core.types import ArrayLike, Config, FilePath
 from cmikeras._data.sources import LabelSource, open_sources
 from cmikeras._encoders.choice import image_shape, open_encoder

@@ -8,7 +8,7 @@ import numpy as np
 from cmikeras import datasets
 from cmikeras._core.groups import Groups
 from cmikeras._data.loading import load_task
-from cmikeras._data.splits import PARTS
+from cmikeras._data.sources import PARTS
 from cmikeras._data.task import Target, Task
 
 NOISE = 0.6

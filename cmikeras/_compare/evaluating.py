@@ -12,8 +12,8 @@ from scipy import special
 from cmikeras._compare.methods import COLOURS
 from cmikeras._compare.report import Comparison, check_folder, summarise, write_outputs
 from cmikeras._compare.verdict import Verdict
+from cmikeras._core.checks import Names
 from cmikeras._core.methods import BASELINE, METHODS, Method
-from cmikeras._core.roles import Names
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data.loading import load_task
 from cmikeras._data.rows import whole

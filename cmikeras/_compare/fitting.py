@@ -26,8 +26,7 @@ from cmikeras import __version__
 from cmikeras._compare.methods import Candidate, for_trees
 from cmikeras._compare.planning import Plan
 from cmikeras._core.code import code_digest
-from cmikeras._core.run_files import file_once
-from cmikeras._core.runs import fingerprint, run_key
+from cmikeras._core.runs import file_once, fingerprint, run_key
 from cmikeras._core.types import ArrayLike, Config
 from cmikeras._data.rows import Subset, whole
 from cmikeras._data.task import Target

@@ -17,7 +17,7 @@ from cmikeras._core.calibration import calibrate
 from cmikeras._core.groups import select
 from cmikeras._core.types import ArrayLike, Outputs
 from cmikeras._data.rows import Subset
-from cmikeras._data.splits import PARTS
+from cmikeras._data.sources import PARTS
 from cmikeras._data.task import Task
 from cmikeras._encoders.preparation import Backbone
 from cmikeras._features.masking import masked_columns

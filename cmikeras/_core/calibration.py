@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cmikeras._core.attributes import split
 from cmikeras._core.groups import Sizes, group_labels
-from cmikeras._core.latent import split
 from cmikeras._core.prior import IMPOSSIBLE, group_scores, ops_for
 from cmikeras._core.types import Tensor
 

@@ -3,14 +3,17 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from cmikeras._core.attributes import Labels
-from cmikeras._core.types import Tensor
+from cmikeras._core.checks import check_number
+from cmikeras._core.types import ArrayLike, Tensor
 
 Sizes = Mapping[str, int]  # Each attribute's class count. Its order sets the numbering.
+
+MAX_JOINT_GROUPS = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,3 +90,38 @@ def quartiles(numbers: np.ndarray) -> np.ndarray:
     edges = np.unique(np.quantile(known, [0.25, 0.5, 0.75], method="lower"))
     edges = np.unique(edges.clip(max=known[known < known.max()].max(initial=-np.inf)))
     return np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers))
+
+
+def joint(sizes: Sequence[int], correlation: float) -> np.ndarray:
+    """The probability of each label combination, as an array of shape `sizes`.
+
+    With probability `|correlation|` one uniform number sets every attribute, and otherwise they
+    are independent. A negative value reverses the second of two attributes. When the class counts
+    are equal, `correlation` is the Pearson correlation of every pair.
+    """
+    correlation = check_number("correlation", correlation, low=-1, high=1)
+    if len(sizes) < 2 or np.prod(sizes, dtype=float) > MAX_JOINT_GROUPS:
+        raise ValueError(
+            f"A correlation needs two or more attributes, with at most {MAX_JOINT_GROUPS} label "
+            f"combinations. Received: class counts {list(sizes)}."
+        )
+    if correlation < 0 and len(sizes) > 2:
+        raise ValueError(
+            f"`correlation` must be between 0 and 1 for {len(sizes)} attributes, as they cannot "
+            f"all oppose each other. Received: {correlation}."
+        )
+    edges = np.unique(np.concatenate([np.arange(size + 1) / size for size in sizes]))
+    middles = (edges[:-1] + edges[1:]) / 2
+    tied = np.zeros(sizes)
+    np.add.at(tied, tuple((middles * size).astype(int) for size in sizes), np.diff(edges))
+    if correlation < 0:
+        tied = tied[:, ::-1]
+    return abs(correlation) * tied + (1 - abs(correlation)) / tied.size
+
+
+def rows_of(x: ArrayLike, rows: np.ndarray) -> ArrayLike:
+    """`x[rows]`. An HDF5 array gives its rows only in increasing order, and each once."""
+    if not type(x).__module__.startswith("h5py"):
+        return x[rows]
+    increasing, places = np.unique(rows, return_inverse=True)
+    return x[increasing][places]

@@ -115,3 +115,25 @@ def _read(path: Path, is_whole: Callable[[Json], bool]) -> Json | None:
         )
     warnings.warn(f"The run in {path} is damaged or foreign, so it is repeated.", stacklevel=3)
     return None
+
+
+def file_once(
+    directory: Path, settings: Mapping[str, object], suffix: str, write: Callable[[Path], Json]
+) -> tuple[Path, Json]:
+    """The file for `settings`, and what `write` returned when it made it.
+
+    A file that lacks its recorded checksum is made again.
+    """
+    path = (directory / run_key(settings)).with_suffix(suffix)
+
+    def run() -> Json:
+        with atomic_path(path) as temporary:
+            return {"about": write(temporary), "sha256": _sha256(temporary)}
+
+    found = run_once(directory, settings, run, lambda result: result["sha256"] == _sha256(path))
+    return path, found["about"]
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import sparse
 
 from cmikeras._core.attributes import Labels
-from cmikeras._data.image_rows import ImageRows
+from cmikeras._data.images import ImageRows
 from cmikeras._data.rows import chunks, row_digest, whole
 from cmikeras._data.task import Inputs
 

@@ -1,7 +1,7 @@
-"""Which columns of a table are features, and which of those look too good."""
+"""Which columns of a table are features, which of those look too good, and the fate of each."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,8 @@ _SHARED = 0.1  # Of the rows. If more hold common values, a column is no id.
 _PROSE_WORDS = 4
 _STRONG = 0.3  # Cramér's V. The order of ordinary tables goes a little with their targets.
 _LONG_NUMBER = 100_000  # Numbers of one length from here on, all different, look like ids.
+
+_LISTED_COLUMNS = 12
 
 
 def choose_features(
@@ -164,3 +166,25 @@ def _decides(keys: np.ndarray, classes: np.ndarray, kind: str) -> bool:
     in_ranges = kind != "category" and np.count_nonzero(np.diff(class_of)) < len(set(class_of))
     few = 5 * len(distinct) <= len(keys)
     return bool((class_of[codes] == classes).all() and (in_ranges or few))
+
+
+def use_notes(uses: Mapping[str, str]) -> list[str]:
+    """What became of the columns that the call does not name."""
+    by_use: dict[str, list[str]] = {}
+    for name, use in uses.items():
+        by_use.setdefault(use, []).append(repr(name))
+    notes = []
+    for role, opening in (("feature: ", "Features"), ("left out: ", "Columns left out")):
+        parts = [
+            f"{', '.join(names[:_LISTED_COLUMNS])}"
+            + (
+                f" and {len(names) - _LISTED_COLUMNS:,} more"
+                if len(names) > _LISTED_COLUMNS
+                else ""
+            )
+            + f" ({use.removeprefix(role)})"
+            for use, names in by_use.items()
+            if use.startswith(role)
+        ]
+        notes += [f"{opening}: {'; '.join(parts)}."] if parts else []
+    return notes

@@ -1,6 +1,7 @@
 """Columns of words or numbers turned into classes, so that no class is lost and no gap is one."""
 
 import dataclasses
+import itertools
 import math
 import re
 import warnings
@@ -16,6 +17,8 @@ from cmikeras._core.groups import quartiles
 from cmikeras._data import limits, measures
 from cmikeras._data.cells import NO_VALUE, TRUTH, cell_text, class_key, fold, spellings
 from cmikeras._data.tables import Table
+from cmikeras.evaluation._labelling import Labelling
+from cmikeras.evaluation._stake import pair_counts
 
 _VERBATIM = "name the column in `verbatim` (--verbatim)."
 _CHOOSE = "Name the label columns with `target` and `nuisance` (--target, --nuisance)."
@@ -87,6 +90,30 @@ def check_sizes(encoded: Encoded, columns: Mapping[str, Table], targets: Collect
     sizes = {name: len(classes) for name, classes in encoded.classes.items()}
     check_group_count({name: sizes[name] for name in targets}, limits.MAX_CLASSES)
     check_group_count(sizes)
+
+
+def check_learnable(labelling: Labelling, parts: np.ndarray | None) -> None:
+    """Of the training rows of the user's split, or else of all rows."""
+    trained = labelling if parts is None else labelling.at(np.flatnonzero(parts == "train"))
+    labels, classes = trained.groups.labels, trained.groups.classes
+    for name in trained.targets if len(trained) else ():
+        absent = sorted(set(range(len(classes[name]))) - set(labels[name].tolist()))
+        if absent:
+            raise ValueError(
+                f"No training row has the class {classes[name][absent[0]]!r} of {name!r}, so it "
+                "cannot be learned. Change the split, or blank that class."
+            )
+    for first, second in itertools.combinations(labels if len(trained) else (), 2):
+        counts = pair_counts(labels[first], labels[second])
+        counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
+        one_to_one = counts.shape == (np.count_nonzero(counts),) * 2 == (len(classes[first]),) * 2
+        # Among a few rows with both labels, that can happen by chance.
+        if first in trained.targets and one_to_one and 2 * counts.sum() > len(trained):
+            raise ValueError(
+                f"{first!r} and {second!r} are perfectly correlated in the training rows: each "
+                "class of one always comes with the same class of the other. No method can tell "
+                "which part of the input belongs to which. Add rows where they differ, or drop one."
+            )
 
 
 def check_group_count(sizes: Mapping[str, int], limit: int = limits.MAX_GROUPS) -> None:

@@ -8,19 +8,19 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from cmikeras._core.checks import Names, check_roles
 from cmikeras._core.groups import Groups
-from cmikeras._core.roles import Names, check_roles
 from cmikeras._core.runs import fingerprint, run_key
 from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._data import copies, feature_columns, images, measures, splits
+from cmikeras._data import copies, feature_columns, images, measures
 from cmikeras._data.cells import fold, spellings
 from cmikeras._data.columns import Column
-from cmikeras._data.diagnosis import check_learnable, use_notes
-from cmikeras._data.image_rows import ImageRows
-from cmikeras._data.labels import check_sizes, encode_labels, own_values
+from cmikeras._data.feature_columns import use_notes
+from cmikeras._data.images import ImageRows
+from cmikeras._data.labels import check_learnable, check_sizes, encode_labels, own_values
 from cmikeras._data.limits import MAX_ATTRIBUTES
 from cmikeras._data.rows import check_inputs
-from cmikeras._data.sources import LabelSource, Sources, open_sources
+from cmikeras._data.sources import LabelSource, Sources, open_sources, read_subjects
 from cmikeras._data.tables import Table
 from cmikeras._data.task import Inputs, Target, Task
 from cmikeras.evaluation import _leaks
@@ -106,7 +106,7 @@ def load_task(
     if needs_features:
         check_learnable(labelling, sources.parts)
     for name, holder in subject_column.items():
-        subjects = splits.read_subjects(holder, name, sources.parts)
+        subjects = read_subjects(holder, name, sources.parts)
     notes += encoded.notes
     unlabelled = np.all([each < 0 for each in groups.labels.values()], axis=0).sum()
     notes += [f"Rows without any label were left out: {unlabelled:,}."] * bool(unlabelled)
@@ -179,7 +179,7 @@ def _as_subjects(
     table: Table, name: str, parts: np.ndarray | None
 ) -> tuple[str, np.ndarray | None, str]:
     """The user's own split is followed even where it divides subjects."""
-    subjects = splits.read_subjects(table, name, None)
+    subjects = read_subjects(table, name, None)
     seems = f"Rows that share {name!r} seem to come from one subject"
     if parts is not None and pd.Series(parts).groupby(subjects).nunique().max() > 1:
         return name, None, f"{seems}, and your split divides those. That flatters every method."

@@ -1,21 +1,29 @@
-"""Array-likes that fetch rows on demand, so that memory does not grow with the data."""
+"""Arrays of inputs, whose rows are fetched on demand so that memory does not grow with them."""
 
+import contextlib
 import hashlib
 import math
 import tempfile
 import threading
 import weakref
+import zipfile
+import zlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
 from cmikeras._core.files import cache_dir
-from cmikeras._core.indexing import rows_of
+from cmikeras._core.groups import rows_of
 from cmikeras._core.types import ArrayLike
-from cmikeras._data.limits import MAX_VALUES_PER_ROW
+from cmikeras._data.cells import fold
+from cmikeras._data.limits import MAX_ARCHIVE_BYTES, MAX_VALUES_PER_ROW
 
 _CHUNK_VALUES = 2**21
 _CHUNK_ROWS = 4096  # A narrow row can still have wide activations.
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+_INPUT_KEYS = ("x", "features", "embeddings", "images")
 
 
 class DiskRows:
@@ -112,3 +120,51 @@ def check_inputs(x: ArrayLike, source: str) -> str:
         digest.update(np.ascontiguousarray(chunk).data)
         start += len(chunk)
     return digest.hexdigest()[:16]
+
+
+# .npy and .npz files. Nothing is unpickled.
+
+
+def read_arrays(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The inputs, and the 1-D arrays that are stored with them and are as long."""
+    with _intact(path):
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+    if isinstance(loaded, np.ndarray):
+        return loaded, {}
+    with loaded:
+        size = sum(part.file_size for part in loaded.zip.infolist())
+        if size > MAX_ARCHIVE_BYTES:
+            raise ValueError(
+                f"{path} unpacks to {size:,} bytes, and the limit is {MAX_ARCHIVE_BYTES:,}. "
+                "Save the inputs as .npy, which is read a batch at a time."
+            )
+        with _intact(path):
+            members = [name for name in loaded.zip.namelist() if name.endswith(".npy")]
+            shapes = {name.removesuffix(".npy"): _shape(loaded.zip, name) for name in members}
+        named = [name for name in shapes if fold(name) in _INPUT_KEYS]
+        inputs = named or [name for name, shape in shapes.items() if len(shape) > 1]
+        if len(inputs) != 1:
+            raise ValueError(f"{path} must hold its inputs under the name 'x'. Received: {shapes}.")
+        shape = shapes.pop(inputs[0])
+        check_shape(shape, str(path))
+        with _intact(path):
+            columns = {name: loaded[name] for name in shapes if shapes[name] == shape[:1]}
+            return loaded[inputs[0]], columns
+
+
+def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
+    with archive.open(name) as file:
+        if np.lib.format.read_magic(file) == (1, 0):
+            return np.lib.format.read_array_header_1_0(file)[0]
+        return np.lib.format.read_array_header_2_0(file)[0]
+
+
+@contextlib.contextmanager
+def _intact(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(
+            f"{path} is damaged, or holds Python objects, which are never unpickled. Save plain "
+            "arrays with `numpy.save` or `numpy.savez`, and words with `.astype(str)`."
+        ) from error

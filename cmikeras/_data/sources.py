@@ -10,11 +10,11 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from cmikeras._core.checks import Names, as_names
 from cmikeras._core.files import existing_path
-from cmikeras._core.roles import Names, as_names
 from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._data import arrays, splits, tables
-from cmikeras._data.cells import fold
+from cmikeras._data import rows, tables
+from cmikeras._data.cells import class_key, fold, spellings
 from cmikeras._data.image_names import find_images, list_images
 from cmikeras._data.matching import check_rows, match_rows
 from cmikeras._data.rows import Subset
@@ -24,9 +24,16 @@ from cmikeras._data.tables import Table
 
 _SPLIT_COLUMNS = ("split", "partition", "subset")
 _LABEL = "label"
-_PARTS = {"train": "train(ing)?", "validation": "val(id|idation)?|dev", "test": "test(ing)?"}
+_FOLDER_NAMES = {"train": "train(ing)?", "validation": "val(id|idation)?|dev", "test": "test(ing)?"}
 
 LabelSource: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame | FilePath | None
+
+PARTS = ("train", "validation", "test")
+_PART_SPELLINGS = {
+    **dict.fromkeys(("train", "training", "0"), "train"),
+    **dict.fromkeys(("validation", "val", "valid", "validate", "dev", "1"), "validation"),
+    **dict.fromkeys(("test", "testing", "2"), "test"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,8 +153,8 @@ def open_inputs(
     path = existing_path(data, "`data`")
     if path.is_dir() and not is_parquet_folder(path):
         return path, None
-    if path.suffix.lower() in arrays.ARRAY_SUFFIXES:
-        x, columns = arrays.read_arrays(path)
+    if path.suffix.lower() in rows.ARRAY_SUFFIXES:
+        x, columns = rows.read_arrays(path)
         return x, tables.from_columns(columns, str(path)) if columns else None
     table = _read_table(path, "`data`", ".npy, .npz, ", encoding, expected)
     if table.frame.empty:
@@ -238,7 +245,9 @@ def _read_class_folders(folder: Path) -> Table:
 def _part(name: str) -> str | None:
     """Of names such as "Training" and "seg_test"."""
     words = re.findall("[a-z]+", name.lower())
-    found = [part for part, form in _PARTS.items() if any(re.fullmatch(form, w) for w in words)]
+    found = [
+        part for part, form in _FOLDER_NAMES.items() if any(re.fullmatch(form, w) for w in words)
+    ]
     return found[0] if len(found) == 1 else None
 
 
@@ -264,7 +273,7 @@ def _given_split(
         name = table.find(*_SPLIT_COLUMNS)
         if not name or name in uses:
             continue
-        if table is holders[0] or splits.is_split(table, name):
+        if table is holders[0] or is_split(table, name):
             found[name] = table
     if split is not None and not apart:
         found = _find(holders, "split", str(split))
@@ -275,7 +284,7 @@ def _given_split(
         return None
     name, table = found.popitem()
     uses[name] = "split"
-    return splits.read_split(table, name)
+    return read_split(table, name)
 
 
 def _find(holders: Sequence[Table], argument: str, value: Names) -> dict[str, Table]:
@@ -287,3 +296,47 @@ def _find(holders: Sequence[Table], argument: str, value: Names) -> dict[str, Ta
     if len(found) < len(names):
         raise ValueError(f"`{argument}` must name each column once. Received: {names}.")
     return found
+
+
+# The user's own split, and the subjects whose rows belong together
+
+
+def is_split(table: Table, column: str) -> bool:
+    return all(class_key(text) in _PART_SPELLINGS for text in spellings(table[column])[1])
+
+
+def read_split(table: Table, column: str) -> np.ndarray:
+    """Each row's part, from the user's column."""
+    codes, texts = spellings(table[column])
+    keys = [class_key(text) for text in texts]
+    wrong = np.array([key not in _PART_SPELLINGS for key in keys])[codes]
+    if wrong.any():
+        raise ValueError(
+            f"{table.place(wrong.argmax())}: column {column!r} must say train, validation or "
+            f"test. Received: {texts[codes[wrong.argmax()]]!r}."
+        )
+    if set(keys) == {"0", "1"}:
+        raise ValueError(
+            f"Column {column!r} of {table.source} holds only 0 and 1, so it is unclear which rows "
+            "train. Write train, validation or test."
+        )
+    return np.array([_PART_SPELLINGS[key] for key in keys], object)[codes]
+
+
+def read_subjects(table: Table, column: str, given: np.ndarray | None) -> np.ndarray:
+    """A number for each row's subject. A row without one is a subject of its own."""
+    codes, texts = spellings(table[column])
+    subjects, names = pd.factorize(np.array([class_key(text) or None for text in texts], object))
+    subjects = subjects[codes]
+    subjects = np.where(subjects < 0, len(names) + np.arange(len(subjects)), subjects)
+    if given is not None:
+        first = pd.Series(given).groupby(subjects).transform("first").to_numpy()
+        astray = np.flatnonzero(given != first)
+        if astray.size:
+            row = astray[0]
+            raise ValueError(
+                f"`subject` (--subject) must keep its rows in one part of the split. Received: "
+                f"{texts[codes[row]]!r} in both {first[row]} and {given[row]} "
+                f"({table.place(row)}). Correct the split, or remove it."
+            )
+    return subjects

@@ -22,9 +22,8 @@ from ftfy.fixes import fix_surrogates
 
 from cmikeras._core.delimited import SEPARATORS, IsHeader, Sheet, read_delimited, unless_unicode
 from cmikeras._data import limits
-from cmikeras._data.sheets import Expected, by_columns
+from cmikeras._data.sheets import UNCALCULATED, Expected, by_columns, open_worksheet
 from cmikeras._data.tables import Table, from_frame
-from cmikeras._data.workbooks import UNCALCULATED, open_worksheet
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _DELIMITED = (".csv", ".tsv", ".txt", ".tab", ".dat", ".data")

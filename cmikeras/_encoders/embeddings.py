@@ -12,11 +12,10 @@ import keras
 import numpy as np
 from tqdm import tqdm
 
-from cmikeras._core.files import cache_dir
+from cmikeras._core.files import Store, cache_dir, open_store
 from cmikeras._core.types import ArrayLike
-from cmikeras._data.image_rows import ImageRows
+from cmikeras._data.images import ImageRows
 from cmikeras._data.rows import Subset, chunks, row_digest
-from cmikeras._data.store import Store, open_store
 from cmikeras._features.graph import Step
 
 _BATCH = 16

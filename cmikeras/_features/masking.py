@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cmikeras._core.checks import Names
 from cmikeras._core.files import existing_path
-from cmikeras._core.roles import Names
 from cmikeras._core.types import FilePath, Tensor
 
 Terms: TypeAlias = Mapping[str, Sequence[str]] | Sequence[str] | FilePath | None

@@ -8,9 +8,8 @@ import pandas as pd
 
 from cmikeras._core.types import Tensor
 from cmikeras._data.cells import GAP_CODES
-from cmikeras._data.columns import Column, as_numbers
+from cmikeras._data.columns import Column, as_numbers, vector_matrix
 from cmikeras._data.dates import NO_ZONE, SEVERAL, in_utc, is_zone
-from cmikeras._data.vectors import vector_matrix
 from cmikeras._features.feature import Feature
 from cmikeras._features.graph import Graph, Step
 

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import stats
 
 from cmikeras._core.types import ArrayLike, Config
+from cmikeras._data.columns import vector_matrix
 from cmikeras._data.rows import chunks
-from cmikeras._data.vectors import vector_matrix
 from cmikeras._features.feature import Feature
 from cmikeras._features.numbers import as_numbers
 from cmikeras._features.ranges import blurred

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cmikeras._core.checks import Names, as_names
 from cmikeras._core.groups import Groups
-from cmikeras._core.roles import Names, as_names
 from cmikeras._data import limits
 from cmikeras._data.columns import Column, read_column
-from cmikeras._data.diagnosis import check_learnable
-from cmikeras._data.labels import check_group_count
+from cmikeras._data.labels import check_group_count, check_learnable
 from cmikeras._data.sources import Sources
 from cmikeras._data.task import Task
 from cmikeras._findings import clusters, columns, pictures, terms

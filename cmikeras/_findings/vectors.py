@@ -8,9 +8,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
 from cmikeras._core.types import Config
+from cmikeras._data.columns import vector_matrix
 from cmikeras._data.rows import whole
 from cmikeras._data.task import Task
-from cmikeras._data.vectors import vector_matrix
 from cmikeras._findings import pictures
 from cmikeras._findings.columns import as_numbers
 from cmikeras._findings.terms import term_matrix

@@ -17,9 +17,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from cmikeras._core.types import ArrayLike
+from cmikeras._data.columns import vector_matrix
 from cmikeras._data.rows import Subset, chunks, whole
 from cmikeras._data.task import Task
-from cmikeras._data.vectors import vector_matrix
 from cmikeras._encoders.choice import Encoder
 from cmikeras._findings.candidate import target_codes
 from cmikeras._findings.columns import as_numbers

@@ -10,8 +10,8 @@ import keras
 import numpy as np
 import pandas as pd
 
+from cmikeras._core.checks import Names, as_names
 from cmikeras._core.files import refuse_inputs
-from cmikeras._core.roles import Names, as_names
 from cmikeras._core.runs import fingerprint, run_key
 from cmikeras._core.types import ArrayLike, Config, FilePath
 from cmikeras._data.loading import load_task

@@ -17,7 +17,7 @@ from cmikeras._data import tables
 from cmikeras._data.cells import fold
 from cmikeras._data.columns import NUMERIC, Column, read_columns, read_matrix
 from cmikeras._data.image_names import list_images
-from cmikeras._data.image_rows import ImageRows
+from cmikeras._data.images import ImageRows
 from cmikeras._data.rows import check_inputs
 from cmikeras._data.sheets import Expected
 from cmikeras._data.sources import open_inputs

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 
 from cmikeras._core.attributes import CONTINUOUS, class_counts
+from cmikeras._core.checks import Names
 from cmikeras._core.files import atomic_path
-from cmikeras._core.roles import Names
 from cmikeras._core.types import ArrayLike, FilePath, Inputs
 from cmikeras.callbacks._backup import is_chief
 from cmikeras.evaluation import shift_report

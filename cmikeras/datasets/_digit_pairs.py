@@ -8,7 +8,7 @@ import numpy as np
 
 from cmikeras._core.attributes import check_labels
 from cmikeras._core.checks import check_integer, check_number
-from cmikeras._core.joint import joint
+from cmikeras._core.groups import joint
 from cmikeras.datasets._streams import Uniform, choose, endless, member
 
 if TYPE_CHECKING:

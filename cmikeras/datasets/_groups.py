@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cmikeras._core.attributes import Labels, check_labels
-from cmikeras._core.groups import group_counts, group_labels, group_numbers
-from cmikeras._core.joint import joint
+from cmikeras._core.groups import group_counts, group_labels, group_numbers, joint
 from cmikeras._core.types import ArrayLike
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cmikeras._core.checks import check_integer, check_number
-from cmikeras._core.joint import joint
+from cmikeras._core.groups import joint
 from cmikeras.datasets._streams import Uniform, endless
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from cmikeras.estimators._solver import LinearHeads, places
 from cmikeras.evaluation._folds import at_most
 from cmikeras.evaluation._labelling import Labelling
 from cmikeras.models import SubspaceModel
-from cmikeras.models._refit import balanced_head
+from cmikeras.models._heads import balanced_head
 
 Heads = dict[str, list[np.ndarray]]  # A kernel and a bias for each label.
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
+from cmikeras._core.attributes import split
 from cmikeras._core.groups import Sizes
-from cmikeras._core.latent import split
 from cmikeras._core.types import ArrayLike, Outputs
 from cmikeras._data.rows import chunks
 from cmikeras._features.design import Blocks, Design

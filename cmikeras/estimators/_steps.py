@@ -13,7 +13,7 @@ import numpy as np
 from cmikeras._core.attributes import CONTINUOUS
 from cmikeras._core.devices import whole_batch
 from cmikeras._core.methods import Method
-from cmikeras._core.run_files import file_once
+from cmikeras._core.runs import file_once
 from cmikeras._core.types import ArrayLike, Outputs
 from cmikeras._data.rows import Subset
 from cmikeras._encoders.choice import Encoder

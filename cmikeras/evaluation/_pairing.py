@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize, sparse, stats
 from scipy.stats.contingency import expected_freq
 
-from cmikeras._core.joint import joint
+from cmikeras._core.groups import joint
 
 _CHANCE = 0.001  # That rows without a link seem to have one.
 

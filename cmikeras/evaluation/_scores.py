@@ -1,13 +1,27 @@
 """The disentanglement scores of Funke et al.'s Tables 5 and 6, on plain arrays."""
 
 import warnings
+from collections.abc import Callable
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import entropy
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import mutual_info_score
+from sklearn.svm import LinearSVC
 
 from cmikeras._core.checks import check_seed
-from cmikeras.evaluation import _scores_classifiers as classifiers
-from cmikeras.evaluation import _scores_closed_form as closed_form
+
+BINS = 20
+
+Rows = tuple[np.ndarray, np.ndarray]
+"""Codes, (rows, codes), and the factors' classes, (rows, factors)."""
+
+_BATCH = 64
+_TRAIN_VOTES, _TEST_VOTES = 10_000, 5_000
+_VOTES_AT_ONCE = 250
 
 
 def disentanglement_scores(
@@ -59,13 +73,13 @@ def disentanglement_scores(
     train, test = (z, y), (test_z, test_y)
     rng = np.random.default_rng(seed)
     scores = {
-        "mig": closed_form.mutual_information_gap(z, y),
-        "sap": classifiers.separated_attribute_predictability(train, test, seed),
-        **classifiers.dci(train, test, seed),
-        "irs": closed_form.interventional_robustness(z, y),
-        "beta_vae": classifiers.beta_vae(train, test, rng),
-        "factor_vae": classifiers.factor_vae(train, test, rng),
-        **closed_form.dependence_between_codes(z),
+        "mig": mutual_information_gap(z, y),
+        "sap": separated_attribute_predictability(train, test, seed),
+        **dci(train, test, seed),
+        "irs": interventional_robustness(z, y),
+        "beta_vae": beta_vae(train, test, rng),
+        "factor_vae": factor_vae(train, test, rng),
+        **dependence_between_codes(z),
     }
     return {name: float(score) for name, score in scores.items()}
 
@@ -105,8 +119,8 @@ def _classes(factors: np.ndarray, test_factors: np.ndarray) -> tuple[np.ndarray,
     rows, columns = len(factors), []
     for index, column in enumerate(np.concatenate([factors, test_factors]).T):
         values = np.unique(column)
-        if len(values) > closed_form.BINS and (values != np.round(values)).any():
-            column = closed_form.binned(column[:, None])[:, 0]
+        if len(values) > BINS and (values != np.round(values)).any():
+            column = binned(column[:, None])[:, 0]
         elif values[0] == -1 and 0 in values:
             warnings.warn(
                 f"Column {index} of the factors holds -1 in {(column == -1).sum()} rows, and it "
@@ -125,3 +139,186 @@ def _classes(factors: np.ndarray, test_factors: np.ndarray) -> tuple[np.ndarray,
         columns.append(classes)
     joined = np.column_stack(columns)
     return joined[:rows], joined[rows:]
+
+
+# Scores that need no classifier. Arrays are (rows, columns), and factors are classes.
+
+
+def binned(values: np.ndarray) -> np.ndarray:
+    """Cut each column into equal-width bins."""
+    return np.column_stack(
+        [np.digitize(column, np.histogram_bin_edges(column, BINS)[:-1]) for column in values.T]
+    )
+
+
+def varies(codes: np.ndarray) -> np.ndarray:
+    """Which columns are not constant."""
+    return np.ptp(codes, axis=0) > 0
+
+
+def mutual_information_gap(codes: np.ndarray, factors: np.ndarray) -> float:
+    bins = binned(codes)
+    gaps = []
+    for factor in factors.T:
+        # The zero stands in for the runner-up of a single code.
+        *_, second, best = sorted([0.0, *(mutual_info_score(factor, code) for code in bins.T)])
+        gaps.append((best - second) / entropy(np.bincount(factor)))
+    return float(np.mean(gaps))
+
+
+def interventional_robustness(codes: np.ndarray, factors: np.ndarray) -> float:
+    codes = codes[:, varies(codes)]
+    if not codes.size:
+        return 0.0
+
+    def deviations(rows: np.ndarray) -> np.ndarray:
+        return np.abs(rows - rows.mean(axis=0))
+
+    largest = deviations(codes).max(axis=0)
+    robustness = []
+    for factor in binned(factors).T:
+        within = [
+            np.quantile(deviations(codes[factor == value]), 0.99, axis=0)
+            for value in np.unique(factor)
+        ]
+        robustness.append(1 - np.mean(within, axis=0) / largest)
+    return float(np.average(np.max(robustness, axis=0), weights=largest))
+
+
+def dependence_between_codes(codes: np.ndarray) -> dict[str, float]:
+    """The scores that ignore the factors. A constant code depends on nothing."""
+    information = [mutual_info_score(a, b) for a, b in combinations(binned(codes).T, 2)]
+    active = codes[:, varies(codes)]
+    total = wasserstein = normalised = 0.0
+    if active.shape[1] > 1:
+        covariance = np.cov(active, rowvar=False)
+        scale = np.sqrt(np.diag(covariance))
+        spectrum = np.linalg.eigvalsh(covariance / np.outer(scale, scale))
+        # Collinear codes have infinite total correlation, whatever rounding leaves of a zero.
+        total = -np.log(spectrum).sum() / 2 if spectrum.min() > 1e-12 else np.inf
+        # sqrt(D) C sqrt(D) is symmetric, and has the eigenvalues of D C.
+        roots = np.sqrt(np.linalg.eigvalsh(covariance * np.outer(scale, scale)).clip(0))
+        wasserstein = 2 * (np.trace(covariance) - roots.sum())
+        normalised = wasserstein / np.trace(covariance)
+    return {
+        "gaussian_total_correlation": total,
+        "gaussian_wasserstein_correlation": wasserstein,
+        "gaussian_wasserstein_correlation_norm": normalised,
+        "mutual_info_score": float(np.mean(information)) if information else 0.0,
+    }
+
+
+# Scores that fit a classifier on one set of rows and test it on another
+
+
+def separated_attribute_predictability(train: Rows, test: Rows, seed: int) -> float:
+    gaps = []
+    for factor, test_factor in zip(train[1].T, test[1].T, strict=True):
+        accuracies = [
+            LinearSVC(C=0.01, class_weight="balanced", random_state=seed)
+            .fit(code[:, None], factor)
+            .score(test_code[:, None], test_factor)
+            for code, test_code in zip(train[0].T, test[0].T, strict=True)
+        ]
+        if len(accuracies) == 1:  # The runner-up is then a constant guess.
+            accuracies.append(min(accuracies[0], np.bincount(test_factor).max() / len(test_factor)))
+        *_, second, best = sorted(accuracies)
+        gaps.append(best - second)
+    return float(np.mean(gaps))
+
+
+def dci(train: Rows, test: Rows, seed: int) -> dict[str, float]:
+    importances, accuracies = [], []  # (factors, codes), (factors,)
+    for factor, test_factor in zip(train[1].T, test[1].T, strict=True):
+        trees = GradientBoostingClassifier(random_state=seed).fit(train[0], factor)
+        importances.append(np.abs(trees.feature_importances_))
+        accuracies.append(trees.score(test[0], test_factor))
+    return {
+        "dci_disentanglement": _concentration(np.array(importances)),
+        "dci_completeness": _concentration(np.array(importances).T),
+        "dci_informativeness": float(np.mean(accuracies)),
+    }
+
+
+def beta_vae(train: Rows, test: Rows, rng: np.random.Generator) -> float:
+    def differences(codes: np.ndarray, classes: _Classes, votes: int) -> np.ndarray:
+        first = classes.any_rows((votes, _BATCH), rng)
+        return np.abs(codes[first] - codes[classes.mates(first, rng)]).mean(axis=1)
+
+    return _tell_the_fixed_factor(train, test, differences, _logistic_regression)
+
+
+def factor_vae(train: Rows, test: Rows, rng: np.random.Generator) -> float:
+    def steadiest_code(codes: np.ndarray, classes: _Classes, votes: int) -> np.ndarray:
+        anchors = classes.any_rows((votes, 1), rng)
+        batch = np.hstack([anchors, classes.mates(anchors.repeat(_BATCH - 1, axis=1), rng)])
+        return codes[batch].var(axis=1).argmin(axis=1)
+
+    return _tell_the_fixed_factor(train, test, steadiest_code, _majority_vote)
+
+
+class _Classes:
+    """Draws rows that share a factor's value, in place of the generator that the papers assume."""
+
+    def __init__(self, factor: np.ndarray) -> None:
+        counts = np.bincount(factor)
+        self._order = np.argsort(factor, kind="stable")
+        self._size = counts[factor]
+        self._start = (np.cumsum(counts) - counts)[factor]
+        self._place = np.argsort(self._order) - self._start
+        self._shared = np.flatnonzero(self._size > 1)
+
+    def any_rows(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        return rng.choice(self._shared, shape)
+
+    def mates(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """For each row, another row of its class."""
+        size = self._size[rows]
+        return self._order[self._start[rows] + (self._place[rows] + rng.integers(1, size)) % size]
+
+
+def _tell_the_fixed_factor(
+    train: Rows,
+    test: Rows,
+    summarise: Callable[[np.ndarray, _Classes, int], np.ndarray],
+    classify: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
+) -> float:
+    """The accuracy with which a summary of a batch's codes reveals the factor its rows share."""
+    active, factors = varies(train[0]), train[1].shape[1]
+    if factors == 1 or not active.any():
+        return 1 / factors
+    scale = train[0][:, active].std(axis=0)
+
+    def votes(rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
+        codes = rows[0][:, active] / scale
+        rounds = max(1, count // (factors * _VOTES_AT_ONCE))
+        summaries = [
+            summarise(codes, classes, _VOTES_AT_ONCE)
+            for classes in map(_Classes, rows[1].T)
+            for _ in range(rounds)
+        ]
+        return np.concatenate(summaries), np.arange(factors).repeat(rounds * _VOTES_AT_ONCE)
+
+    summaries, fixed = votes(train, _TRAIN_VOTES)
+    test_summaries, test_fixed = votes(test, _TEST_VOTES)
+    return float(np.mean(classify(summaries, fixed, test_summaries) == test_fixed))
+
+
+def _logistic_regression(x: np.ndarray, y: np.ndarray, test_x: np.ndarray) -> np.ndarray:
+    return LogisticRegression(max_iter=1000).fit(x, y).predict(test_x)
+
+
+def _majority_vote(x: np.ndarray, y: np.ndarray, test_x: np.ndarray) -> np.ndarray:
+    tally = np.zeros((max(x.max(), test_x.max()) + 1, y.max() + 1))
+    np.add.at(tally, (x, y), 1)
+    return tally.argmax(axis=1)[test_x]
+
+
+def _concentration(importances: np.ndarray) -> float:
+    """One minus each column's normalised entropy, averaged with the columns' sums as weights."""
+    if not importances.any():
+        return 0.0
+    if len(importances) == 1:
+        return 1.0
+    spread = entropy(importances + 1e-11, base=len(importances), axis=0)
+    return float(np.average(1 - spread, weights=importances.sum(axis=0)))

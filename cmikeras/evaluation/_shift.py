@@ -9,10 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cmikeras._core.attributes import Labels, check_attributes
-from cmikeras._core.checks import check_choice, check_number
-from cmikeras._core.groups import group_labels, group_numbers, is_complete
-from cmikeras._core.joint import MAX_GROUPS, joint
-from cmikeras._core.roles import Names, as_names, assign_roles
+from cmikeras._core.checks import Names, as_names, assign_roles, check_choice, check_number
+from cmikeras._core.groups import MAX_JOINT_GROUPS, group_labels, group_numbers, is_complete, joint
 from cmikeras._core.types import ArrayLike
 from cmikeras.evaluation._error_report import error_report
 from cmikeras.evaluation._intervals import wilson
@@ -233,9 +231,9 @@ def shift_report(
     clash = set(sizes) & {*_COLUMNS, *(f"{name}_accuracy" for name in targets)}
     if clash:
         raise ValueError(f"Rename the attributes {sorted(clash)}: the report has such columns.")
-    if math.prod(sizes.values()) > MAX_GROUPS:
+    if math.prod(sizes.values()) > MAX_JOINT_GROUPS:
         raise ValueError(
-            f"A report takes at most {MAX_GROUPS} label combinations. Received: class counts "
+            f"A report takes at most {MAX_JOINT_GROUPS} label combinations. Received: class counts "
             f"{sizes}. Make it for fewer attributes."
         )
     if not is_complete(truth).any():

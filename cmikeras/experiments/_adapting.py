@@ -12,8 +12,7 @@ from cmikeras import datasets, evaluation, layers
 from cmikeras._compare.digits import NOISE
 from cmikeras._core.attributes import Labels
 from cmikeras._core.calibration import Logits
-from cmikeras._core.groups import group_numbers, select
-from cmikeras._core.joint import joint
+from cmikeras._core.groups import group_numbers, joint, select
 from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import Config
 from cmikeras.estimators._programs import Recipe

@@ -7,8 +7,7 @@ from scipy import special
 
 from cmikeras import evaluation
 from cmikeras._core.attributes import Labels
-from cmikeras._core.groups import group_numbers
-from cmikeras._core.joint import joint
+from cmikeras._core.groups import group_numbers, joint
 from cmikeras.evaluation._scorer import GroupScores, hits
 
 

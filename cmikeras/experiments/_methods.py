@@ -15,7 +15,7 @@ from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Outputs
 from cmikeras._data.loading import load_task
 from cmikeras._data.rows import Subset
-from cmikeras._data.splits import PARTS
+from cmikeras._data.sources import PARTS
 from cmikeras._data.task import Task
 from cmikeras._encoders.choice import make_encoder
 from cmikeras.estimators._steps import Trainer, make_recipe

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._core.label_tensors import mean
+from cmikeras._core.devices import mean
 from cmikeras._core.prior import IMPOSSIBLE
 from cmikeras._core.types import Tensor
 from cmikeras.layers._levels import add_state

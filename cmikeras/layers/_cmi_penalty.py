@@ -8,11 +8,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from cmikeras._core.attributes import class_counts
+from cmikeras._core.attributes import SubspaceDims, check_subspace_dims, class_counts, split_widths
 from cmikeras._core.checks import check_integer, check_number, check_seed
-from cmikeras._core.devices import gather, is_concrete
-from cmikeras._core.label_tensors import Tensors, known_rows, mean
-from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split_widths
+from cmikeras._core.devices import Tensors, gather, is_concrete, known_rows, mean
 from cmikeras._core.types import Config, Shape, Tensor
 from cmikeras.layers._decorrelation import Decorrelation
 from cmikeras.layers._labelled import Given, LabelledLayer

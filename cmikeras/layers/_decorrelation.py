@@ -13,8 +13,7 @@ import numpy as np
 from keras import ops
 
 from cmikeras._core.attributes import CONTINUOUS, Attributes
-from cmikeras._core.devices import gather, own_share
-from cmikeras._core.label_tensors import Tensors, mean
+from cmikeras._core.devices import Tensors, gather, mean, own_share
 from cmikeras._core.types import Tensor
 from cmikeras.layers._levels import Levels, add_state, crossed, level_counts
 

@@ -11,8 +11,8 @@ from keras import ops
 
 from cmikeras._core.attributes import check_attributes, check_labels, class_counts
 from cmikeras._core.calibration import Calibration, Logits, calibrate, estimate_prior
+from cmikeras._core.devices import Tensors
 from cmikeras._core.groups import group_counts, group_labels, group_numbers, select
-from cmikeras._core.label_tensors import Tensors
 from cmikeras._core.prior import class_log_probabilities, count_groups
 from cmikeras._core.types import ArrayLike, Config, Shape, Tensor
 

@@ -8,8 +8,7 @@ import keras
 from keras import ops
 
 from cmikeras._core.attributes import Attributes, check_attributes, check_names
-from cmikeras._core.devices import local_replicas
-from cmikeras._core.label_tensors import Tensors, read_labels
+from cmikeras._core.devices import Tensors, local_replicas, read_labels
 from cmikeras._core.types import Config, Tensor
 from cmikeras.layers._step_log import StepLog
 

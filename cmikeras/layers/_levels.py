@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from cmikeras._core.attributes import CONTINUOUS, Attributes
-from cmikeras._core.label_tensors import Tensors, one_hot
+from cmikeras._core.devices import Tensors, one_hot
 from cmikeras._core.types import Shape, Tensor
 
 _KNOTS = 8

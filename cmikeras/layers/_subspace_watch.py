@@ -8,9 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._core.attributes import Attributes
-from cmikeras._core.label_tensors import Tensors, known_rows, mean, one_hot, standardise
-from cmikeras._core.latent import split
+from cmikeras._core.attributes import Attributes, split
+from cmikeras._core.devices import Tensors, known_rows, mean, one_hot, standardise
 from cmikeras._core.types import Tensor
 from cmikeras.layers._levels import add_state
 from cmikeras.layers._step_log import recent_mean

@@ -1,15 +1,16 @@
-"""The losses of the linear heads, which both models share."""
+"""The linear heads: their losses, which both models share, and their refitting."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
 from keras import ops
 
-from cmikeras._core.attributes import Attributes, class_counts
-from cmikeras._core.label_tensors import Tensors, known_rows, mean, one_hot
+from cmikeras._core.attributes import Attributes, Labels, class_counts, is_labelled
+from cmikeras._core.devices import Tensors, known_rows, mean, one_hot
+from cmikeras._core.groups import group_numbers
 from cmikeras._core.types import Tensor
-from cmikeras.models._training.outputs import CompiledOutputs, Scored
-from cmikeras.models._training.running_means import Sums
+from cmikeras.models._training.outputs import CompiledOutputs, Scored, Sums
 
 
 def head_log_keys(attributes: Attributes) -> list[str]:
@@ -95,3 +96,44 @@ class HeadLosses:
             sums[f"{name}_accuracy"] = count - error, count
             sums[f"_error_{name}"], sums[f"_chance_{name}"] = (error, count), (chance, count)
         return sums
+
+
+def balanced_head(
+    name: str,
+    subspace: np.ndarray,
+    target: np.ndarray,
+    classes: int | None,
+    groups: Labels,
+    regularisation: float,
+) -> list[np.ndarray]:
+    """A head's kernel and bias, with every group weighted alike (Kirichenko et al., 2023)."""
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    usable = np.all([is_labelled(column) for column in (target, *groups.values())], axis=0)
+    found = np.unique(target[usable])
+    if not groups or len(found) < (classes or 2):
+        raise ValueError(
+            "`refit_heads` needs class attributes, and rows with all of their labels that cover "
+            f"every class of '{name}'. Received: {usable.sum()} such rows, with {len(found)} "
+            "distinct values."
+        )
+    sizes = {other: int(column.max()) + 1 for other, column in groups.items()}
+    numbers = group_numbers(
+        {other: c[usable].astype("int64") for other, c in groups.items()}, sizes
+    )
+    _, group, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    weights = len(group) / len(counts) / counts[group]
+    features = subspace[usable].astype("float64")
+    centre, spread = features.mean(axis=0), features.std(axis=0)
+    spread[spread == 0] = 1
+    head = (
+        LogisticRegression(C=1 / regularisation, max_iter=1000)
+        if classes
+        else Ridge(regularisation)
+    )
+    head.fit((features - centre) / spread, target[usable], sample_weight=weights)
+    kernel = (np.atleast_2d(head.coef_) / spread).T
+    bias = np.atleast_1d(head.intercept_) - centre @ kernel
+    if classes == 2:  # scikit-learn gives the difference of the two logits.
+        kernel, bias = kernel * [-0.5, 0.5], bias * [-0.5, 0.5]
+    return [kernel, bias]

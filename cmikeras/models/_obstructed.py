@@ -10,10 +10,19 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._core.attributes import CONTINUOUS, Labels, class_counts, is_labelled, layer_name
+from cmikeras._core.attributes import (
+    CONTINUOUS,
+    Labels,
+    SubspaceDims,
+    check_subspace_dims,
+    class_counts,
+    is_labelled,
+    layer_name,
+    split,
+    split_widths,
+)
 from cmikeras._core.checks import check_choice, check_integer, check_number
-from cmikeras._core.label_tensors import Tensors
-from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split, split_widths
+from cmikeras._core.devices import Tensors
 from cmikeras._core.shuffling import add_counter
 from cmikeras._core.types import ArrayLike, Config, FilePath, Inputs, Shape, Tensor
 from cmikeras.layers import INLP, LEACE, RLACE

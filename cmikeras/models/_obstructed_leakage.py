@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from cmikeras._core.label_tensors import known_rows, one_hot
+from cmikeras._core.devices import known_rows, one_hot
 from cmikeras._core.types import Tensor
 
 _RIDGE = 1e-4

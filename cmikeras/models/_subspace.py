@@ -10,21 +10,22 @@ from keras import ops
 
 from cmikeras._core.attributes import (
     Labels,
+    SubspaceDims,
     check_labels,
     check_names,
+    check_subspace_dims,
     class_counts,
     is_labelled,
     layer_name,
+    split,
+    split_widths,
 )
 from cmikeras._core.checks import check_choice, check_integer, check_number
-from cmikeras._core.label_tensors import Tensors, read_labels
-from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split, split_widths
+from cmikeras._core.devices import Tensors, read_labels
 from cmikeras._core.types import Config, FilePath, Inputs, Tensor
 from cmikeras.models import _advice
-from cmikeras.models._balance import METHODS, Balance
-from cmikeras.models._heads import HeadLosses, head_log_keys
-from cmikeras.models._joint import JointBalance
-from cmikeras.models._refit import balanced_head
+from cmikeras.models._balance import METHODS, Balance, JointBalance
+from cmikeras.models._heads import HeadLosses, balanced_head, head_log_keys
 from cmikeras.models._training.base import Batch, Logged, Losses
 from cmikeras.models._training.fitting import AttributeModel
 from cmikeras.models._training.optimizer import Optimizer, SteadyAdam, adam

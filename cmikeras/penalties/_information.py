@@ -5,7 +5,7 @@ import numpy as np
 from keras import ops
 
 from cmikeras._core.attributes import class_counts
-from cmikeras._core.label_tensors import Tensors, one_hot, standardise
+from cmikeras._core.devices import Tensors, one_hot, standardise
 from cmikeras._core.shuffling import group_partners, neighbour_partners, random_orders
 from cmikeras._core.types import Tensor
 from cmikeras.penalties._penalty import Penalty

@@ -9,7 +9,7 @@ from keras import ops
 
 from cmikeras._core.attributes import Attributes
 from cmikeras._core.checks import check_integer
-from cmikeras._core.label_tensors import Tensors
+from cmikeras._core.devices import Tensors
 from cmikeras._core.types import Config, Tensor
 from cmikeras.penalties._adversaries import CustomAdversaries, StackedAdversaries
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from cmikeras._data import images
 from cmikeras._data.image_names import list_images
-from cmikeras._data.image_rows import ImageRows
+from cmikeras._data.images import ImageRows
 from cmikeras._data.loading import load_task
 
 

@@ -6,7 +6,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from cmikeras._data import workbooks
+from cmikeras._data import sheets
 from cmikeras._data.columns import Column, read_column
 from cmikeras._data.loading import load_task
 from cmikeras._data.table_files import read_table
@@ -79,9 +79,9 @@ def test_a_formatted_blank_in_the_last_column_widens_no_row(sheet, save, monkeyp
     plain, seen = read_table(save()).frame, []
     for row in range(1, 42):
         sheet.cell(row, 16_384).number_format = "0.0"
-    find = workbooks.find_table
+    find = sheets.find_table
     monkeypatch.setattr(
-        workbooks, "find_table", lambda rows, *a, **k: find(seen.extend(rows) or seen, *a, **k)
+        sheets, "find_table", lambda rows, *a, **k: find(seen.extend(rows) or seen, *a, **k)
     )
     pd.testing.assert_frame_equal(read_table(save()).frame, plain)
     assert {len(cells) for _, cells in seen} == {3}

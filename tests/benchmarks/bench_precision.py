@@ -19,7 +19,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from cmikeras._data.image_rows import ImageRows
+from cmikeras._data.images import ImageRows
 from cmikeras._encoders.pretrained import Pretrained
 
 PRECISIONS = ("float32", "bfloat16")

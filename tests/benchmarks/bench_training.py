@@ -142,7 +142,7 @@ def three_at_once(pairs):
     """Three CMI models stepping on one live batch in one XLA program; seconds for each model."""
     import tensorflow as tf
 
-    from cmikeras.models._training.tf_loops import in_stacks, through_stack
+    from cmikeras.models._training.on_tensorflow import in_stacks, through_stack
 
     models = [SubspaceModel(mlp(SHAPE), {"left": 2, "right": 2}, seed=seed) for seed in range(3)]
     for model in models:

@@ -21,7 +21,7 @@ from scipy import optimize, stats
 
 from cmikeras._compare.verdict import reach_verdict
 from cmikeras._core.groups import quartiles, select
-from cmikeras._data.splits import PARTS
+from cmikeras._data.sources import PARTS
 from cmikeras._data.task import Groups, Inputs, Target, Task
 from cmikeras.evaluation._errors import MIXES
 

@@ -24,7 +24,7 @@ from sklearn.preprocessing import StandardScaler
 from sklego.datasets import load_abalone, load_arrests
 
 from cmikeras._data.image_names import list_images
-from cmikeras._data.image_rows import ImageRows
+from cmikeras._data.images import ImageRows
 
 SHAPE = (112, 112, 3)
 

@@ -13,7 +13,7 @@ from cmikeras._entrants.entry import choose_entrants
 from cmikeras._entrants.setup import make_setup
 
 from cmikeras._compare.digits import digit_task
-from cmikeras._data.splits import MEASURED_PARTS
+from cmikeras._data.sources import MEASURED_PARTS
 from cmikeras._encoders.choice import make_encoder
 
 

@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 from cmikeras import datasets
 from cmikeras.evaluation import shift_report
 from cmikeras.models import SubspaceModel
-from cmikeras.models._joint import JointBalance
+from cmikeras.models._balance import JointBalance
 from cmikeras.penalties import CMI
 
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from cmikeras.models import SubspaceModel
 from cmikeras.models._training import on_tensorflow
-from cmikeras.models._training.tf_loops import in_stacks
+from cmikeras.models._training.on_tensorflow import in_stacks
 from cmikeras.penalties import CMI
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # A few steps teach nothing.

@@ -22,16 +22,21 @@ from keras import ops
 
 from cmikeras._core.attributes import Labels, check_attributes
 from cmikeras._core.checks import check_integer, check_seed
-from cmikeras._core.devices import gather
-from cmikeras._core.label_tensors import Tensors, read_labels
+from cmikeras._core.devices import Tensors, gather, read_labels
 from cmikeras._core.shuffling import add_counter
 from cmikeras._core.types import Config, Inputs, Shape, Tensor
 from cmikeras.models._training import compat, inputs
 from cmikeras.models._training.backend import backend, replicas, scope, trains_here
-from cmikeras.models._training.columns import Columns
+from cmikeras.models._training.inputs import Columns
 from cmikeras.models._training.optimizer import Optimizer, wrap_optimizers
-from cmikeras.models._training.outputs import ByOutput, CompiledOutputs, Kinds, Scored
-from cmikeras.models._training.running_means import RunningMeans, Sums
+from cmikeras.models._training.outputs import (
+    ByOutput,
+    CompiledOutputs,
+    Kinds,
+    RunningMeans,
+    Scored,
+    Sums,
+)
 from cmikeras.models._training.weights import ClassTables, as_given, by_output, with_class_weights
 
 Losses = dict[str, Tensor]

@@ -12,12 +12,12 @@ from cmikeras._core.attributes import Labels, check_labels, class_counts
 from cmikeras._core.checks import check_integer
 from cmikeras._core.devices import whole_batch
 from cmikeras._core.types import Batches, Inputs, Tensor
-from cmikeras.models._training import compat, datasets, inputs, stock_callbacks
+from cmikeras.models._training import compat, feeds, guard, inputs
 from cmikeras.models._training.backend import backend, replicas
 from cmikeras.models._training.base import MultiOptimizerModel
-from cmikeras.models._training.columns import Columns, match_columns
 from cmikeras.models._training.feeds import ArrayFeed, for_keras
 from cmikeras.models._training.guard import TrainingGuard
+from cmikeras.models._training.inputs import Columns, match_columns
 from cmikeras.models._training.weights import (
     ClassWeight,
     SampleWeight,
@@ -68,9 +68,9 @@ class AttributeModel(MultiOptimizerModel):
             sample_weight: A weight for each row, or a dict of such arrays by attribute.
         """
         self._check_compiled("fit")
-        callbacks = stock_callbacks.as_list(callbacks)
+        callbacks = guard.as_list(callbacks)
         optimizers = [getattr(self, name) for name in self._optimizer_names]
-        stock_callbacks.prepare(callbacks, optimizers, self._best_direction)
+        guard.prepare(callbacks, optimizers, self._best_direction)
         if steps_per_epoch is not None:
             check_integer("steps_per_epoch", steps_per_epoch)
         _refuse_endless(x, steps_per_epoch, "steps_per_epoch")
@@ -98,22 +98,22 @@ class AttributeModel(MultiOptimizerModel):
                 steps_name="validation_steps",
                 columns=columns,
             )
-            monitored = [callback.monitor for callback in stock_callbacks.selecting(callbacks)]
+            monitored = [callback.monitor for callback in guard.selecting(callbacks)]
             if keys := [key for key in monitored if key.removeprefix("val_") in self.metrics_names]:
                 self._before_selecting(keys[0], held_out)
-        initial_epoch = stock_callbacks.restore_backup(self, callbacks) or initial_epoch
+        initial_epoch = guard.restore_backup(self, callbacks) or initial_epoch
         try:
             self._before_fit(glimpse.first, glimpse.seen)
             self._memory.columns |= columns
             data = glimpse.data
-            guard = TrainingGuard(data, callbacks)
+            callbacks_with_guard = [TrainingGuard(data, callbacks), *callbacks]
             if arrays:
                 steps_per_epoch = None
             elif steps_per_epoch:
                 resumed = initial_epoch * steps_per_epoch
-                data = datasets.continue_from(data, self._steps_done(), resumed)
-            hooks = stock_callbacks.TRAIN_HOOKS + stock_callbacks.TEST_HOOKS
-            watched = stock_callbacks.watch_batches(callbacks, hooks)
+                data = feeds.continue_from(data, self._steps_done(), resumed)
+            hooks = guard.TRAIN_HOOKS + guard.TEST_HOOKS
+            watched = guard.watch_batches(callbacks, hooks)
             # Keras shuffles the batches of a finite `PyDataset`, and of no other dataset.
             indexed = not arrays and isinstance(data, keras.utils.PyDataset) and data.num_batches
             with self._steps_per_call(data, steps_per_epoch, validation_steps, watched or None):
@@ -121,7 +121,7 @@ class AttributeModel(MultiOptimizerModel):
                     for_keras(data),
                     epochs=epochs,
                     verbose=verbose,
-                    callbacks=[guard, *callbacks],
+                    callbacks=callbacks_with_guard,
                     validation_data=validation_data,
                     validation_steps=validation_steps,
                     validation_freq=validation_freq,
@@ -155,8 +155,8 @@ class AttributeModel(MultiOptimizerModel):
         data, steps, _ = self._evaluation_feed(
             x, labels, sample_weight, batch_size=batch_size, steps=steps
         )
-        hooks = stock_callbacks.TEST_HOOKS
-        watched = stock_callbacks.watch_batches(stock_callbacks.as_list(callbacks), hooks)
+        hooks = guard.TEST_HOOKS
+        watched = guard.watch_batches(guard.as_list(callbacks), hooks)
         with self._steps_per_call(data, steps, watched or None):
             return self._scores(super().evaluate(data, steps=steps, **options), return_dict)
 
@@ -217,7 +217,7 @@ class AttributeModel(MultiOptimizerModel):
         data = self._inference_feed(x, batch_size)
         if not self._overrides("call"):
             return self.encoder.predict(data, verbose=0).astype("float32")
-        batches = map(keras.utils.unpack_x_y_sample_weight, datasets.iterate(data))
+        batches = map(keras.utils.unpack_x_y_sample_weight, feeds.iterate(data))
         latents = (self._latent(batch[0]) for batch in batches)
         return np.concatenate([keras.ops.convert_to_numpy(latent) for latent in latents])
 
@@ -240,7 +240,7 @@ class AttributeModel(MultiOptimizerModel):
         count = replicas(self)
         if batch_size is None:
             return whole_batch(BATCH_SIZE, count)
-        if datasets.is_batched(x):
+        if feeds.is_batched(x):
             raise ValueError("`batch_size` is for arrays. Received: a dataset, which has its own.")
         if check_integer("batch_size", batch_size) % count:
             raise ValueError(
@@ -269,7 +269,7 @@ class AttributeModel(MultiOptimizerModel):
         **order: int | None,
     ) -> tuple[Batches, Columns]:
         """A dataset as it is, or checked arrays in batches; and the column names."""
-        if datasets.is_batched(x):
+        if feeds.is_batched(x):
             for name, given in {"labels": labels, "sample_weight": weights}.items():
                 if given is not None:
                     raise ValueError(
@@ -286,9 +286,9 @@ class AttributeModel(MultiOptimizerModel):
         options = {"weights": weights, "keep_sparse": self._takes_sparse(), **order}
         return ArrayFeed(x, labels, batch_size, **options), columns
 
-    def _glimpse(self, data: Batches) -> datasets.Glimpse:
+    def _glimpse(self, data: Batches) -> feeds.Glimpse:
         """Look into labelled data, and build for it."""
-        glimpse = datasets.glimpse(data, self.attributes, self._output_kinds())
+        glimpse = feeds.glimpse(data, self.attributes, self._output_kinds())
         inputs.check_finite(glimpse.x)
         self._build_for(glimpse.x)
         return glimpse
@@ -296,7 +296,7 @@ class AttributeModel(MultiOptimizerModel):
     def _one_batch(
         self, x: Inputs, labels: Inputs, weights: SampleWeight
     ) -> tuple[Inputs, ArrayFeed, Columns]:
-        if datasets.is_batched(x):
+        if feeds.is_batched(x):
             raise TypeError("`x` must be one batch. Received: a dataset. Pass it to `fit`.")
         feed, columns = self._feed(x, labels, weights, 1, partial=True)
         batch = feed.take(feed.rows)
@@ -313,7 +313,7 @@ class AttributeModel(MultiOptimizerModel):
     def _inference_feed(
         self, x: Inputs, batch_size: int | None, steps: int | None = None
     ) -> Batches:
-        if datasets.is_batched(x):
+        if feeds.is_batched(x):
             _refuse_endless(x, steps, "steps")
             return x
         return for_keras(self._unlabelled_feed(x, batch_size))
@@ -331,7 +331,7 @@ class AttributeModel(MultiOptimizerModel):
     ) -> tuple[Batches, int | None, Labels]:
         """The data for Keras, its steps, and the labels that were checked."""
         _refuse_endless(x, steps, steps_name)
-        if steps and datasets.is_dataset(x):
+        if steps and feeds.is_dataset(x):
             x, steps = x.take(steps), None
         size = batch_size or whole_batch(_INFERENCE_BATCH_SIZE, replicas(self))
         data = self._feed(x, labels, weights, size, columns=columns)[0]
@@ -345,7 +345,7 @@ class AttributeModel(MultiOptimizerModel):
         if self.compiled and self._memory.compile_options["steps_per_execution"] == "auto":
             trains = keras.config.backend() != "torch" and not self.run_eagerly
             most = backend().STEPS_PER_CALL if trains and replicas(self) == 1 else 1
-            if (total := datasets.length(data)) and not any(lengths):
+            if (total := feeds.length(data)) and not any(lengths):
                 most = math.ceil(total / math.ceil(total / most))  # Keeps the progress bar right.
             self.steps_per_execution = max(
                 steps for steps in range(1, most + 1) if not any(n and n % steps for n in lengths)
@@ -373,5 +373,5 @@ def _unpack_validation(data: Batches) -> tuple[Inputs, Inputs, SampleWeight]:
 
 
 def _refuse_endless(x: Batches, steps: int | None, name: str) -> None:
-    if not steps and datasets.is_endless(x):
+    if not steps and feeds.is_endless(x):
         raise ValueError(f"The dataset is endless, so `{name}` must be given. Received: {steps}.")

@@ -7,8 +7,7 @@ from keras import ops
 
 from cmikeras._core.attributes import Labels
 from cmikeras._core.checks import check_number
-from cmikeras._core.devices import gather
-from cmikeras._core.label_tensors import Tensors
+from cmikeras._core.devices import Tensors, gather
 from cmikeras._core.types import ArrayLike, Inputs, Tensor
 
 SampleWeight = ArrayLike | Mapping[str, ArrayLike] | None
