@@ -125,7 +125,9 @@ def measure(
             costs = leaning.costs or gives_away
             # Without a link, what the ordinary model picks up is noise that it has fitted.
             is_telling = costs or not scored.ordinary or each.kind == "terms"
-            uses = (leaning.uses and is_telling) or effect.is_unfair
+            uses = leaning.uses and is_telling
+            if effect.by_word:  # Swaps settle it, while other words may go with one of the set.
+                uses, costs = effect.is_unfair, costs and effect.is_unfair
             figures = (
                 stake,
                 leaning.dependence,

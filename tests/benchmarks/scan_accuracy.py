@@ -121,13 +121,15 @@ def harmless(path, scans=40):
             random = np.random.default_rng(seed)
             some = table.sample(rows, random_state=random)
             extra = harmless_columns(random, some.y.to_numpy())
-            # The model is made to use those that are independent of the target.
+            # The model is made to use those that are independent of the target, at no cost.
             used = sum((extra[name] > np.median(extra[name])) for name in extra if "free" in name)
             score = some.score + 0.1 * used
             found = scan(
                 some[[*census.columns[:own], "y"]].assign(**extra), target="y", predictions=score
             )
-            alarms += found.flagged[found.index.isin(extra)].any()
+            is_free = found.index.str.startswith("free")
+            wrong = found.costs | (found.uses & ~is_free)
+            alarms += wrong[found.index.isin(extra)].any()
         print(f"{rows:,} rows, {own} real columns: a false alarm in {alarms} of {scans} scans")
 
 

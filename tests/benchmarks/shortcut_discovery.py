@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from heat_accuracy import ANIMALS, read_pacs
-from real_tasks import CLASSES, celeba, embedded, peer_inputs
-from sklearn.linear_model import LogisticRegression
+from real_tasks import CLASSES, celeba, embedded
 
 import cmikeras
 
@@ -23,40 +22,14 @@ def compare(out, data, options, **more):
     return cmikeras.compare(data, out=out, overwrite=True, progress=False, **options, **more)
 
 
-def class_weights(task, data):
-    """The true worst group of logistic regression, whose C is chosen by the worst class."""
-    train, y = task.split["train"], next(iter(task.targets.values())).values
-    features = data if isinstance(data, np.ndarray) else data[task.inputs.columns]
-    x = peer_inputs(features, train)[1]
-
-    def worst(model, rows, groups):
-        return pd.Series(model.predict(x[rows]) == y[rows]).groupby(groups[rows]).mean().min()
-
-    strengths = (1e-4, 1e-3, 1e-2) if isinstance(data, np.ndarray) else (0.1, 1, 10)
-    models = [
-        LogisticRegression(C=each, class_weight="balanced", tol=1e-3).fit(x[train], y[train])
-        for each in strengths
-    ]
-    best = max(models, key=lambda model: worst(model, task.split["validation"], y))
-    return worst(best, task.measured("test"), task.groups.numbers)
-
-
 def cure(make, folder, out):
     data, options = make(folder)
     inferred = compare(out, data, options, discover=True)
-    worst = inferred.table.test_worst_group
-    ours, balanced = worst[inferred.recommended], worst["balanced"]
-    weighted = class_weights(inferred._verdict.task, data)
     print(inferred.recommendation.partition("\n")[0])
-    print(
-        f"True worst group: {ours:.3f} with {inferred.recommended}; class balance {balanced:.3f}, "
-        f"logistic regression with class weights {weighted:.3f}"
-    )
-    if inferred.recommended != "balanced":
+    print("True worst group:", inferred.table.test_worst_group.round(3).to_dict())
+    if "joint" in inferred.table.index:
         true = compare(out.with_name(f"{out.name}-true"), data, options)
-        best = true.table.test_worst_group[true.recommended]
-        shares = [f"{(ours - each) / (best - each):.0%}" for each in (balanced, weighted)]
-        print(f"With true labels {best:.3f}. Of their gain over those two: {' and '.join(shares)}")
+        print(f"With true labels: {true.table.test_worst_group[true.recommended]:.3f}")
 
 
 def attributes(folder, out):
@@ -101,10 +74,8 @@ def styles(folder, out):
         kept &= y | np.isin(kinds, first)
         labels = {"y": y[kept], "cartoon": is_cartoon[kept], "split": split[kept]}
         options = {"labels": labels, "target": "y", "nuisance": "cartoon", "seeds": 1, "steps": 400}
-        methods = ["base", "balanced", "joint"]
-        inferred = compare(out, x[kept], options, discover=True, methods=methods)
-        print(f"{title}, {kept.sum():,} pictures: {inferred.recommendation.splitlines()[0]}")
-        print(inferred.recommended, inferred.table.test_worst_group.round(3).to_dict(), flush=True)
+        print(f"{title}, {kept.sum():,} pictures", flush=True)
+        cure(lambda _, task=(x[kept], options): task, folder, out)
 
 
 CURED = {name: CLASSES[name].make for name in ("blond", "over33", "census", "food")}
