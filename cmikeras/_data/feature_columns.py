@@ -110,18 +110,15 @@ def _are_ids(table: Table, name: str, values: pd.Series, targets: Labels) -> boo
         return values.nunique() > len(known) / 2
     steps = np.diff(np.sort(known))
     counts_up = len(known) == len(values) and (steps.mean() <= 2 or steps.min() == steps.max())
-    are_long = known.min() >= _LONG_NUMBER and len(f"{known.min():.0f}") == len(
-        f"{known.max():.0f}"
-    )
+    one_length = len(f"{known.min():.0f}") == len(f"{known.max():.0f}")
+    are_long = known.min() >= _LONG_NUMBER and one_length
     if not steps.all() or not (counts_up or are_long):
         return False
     # Ids tell a target too, if they were given out in a table that was sorted.
     is_in_order = values.is_monotonic_increasing
     is_named = fold(name) in ROW_NAMES
-    tenths, least = (
-        np.ceil(10 * values.rank(pct=True).to_numpy()),
-        _STRONG * (is_in_order or is_named),
-    )
+    tenths = np.ceil(10 * values.rank(pct=True).to_numpy())
+    least = _STRONG * (is_in_order or is_named)
     told = [label for label, classes in targets.items() if are_linked(tenths, classes, least)]
     if not (told and counts_up):
         return not told

@@ -14,7 +14,7 @@ from cmikeras._serving.new_rows import NewRows, read_new_rows
 from cmikeras._serving.prediction import predict_rows
 from cmikeras._serving.saved_model import check_export, write_saved_model
 from cmikeras._serving.served import Served
-from cmikeras.plots._mix import group_mix
+from cmikeras.plots._charts import group_mix
 
 
 class Model:

@@ -5,14 +5,13 @@ import dataclasses
 from pathlib import Path
 
 from cmikeras._core.devices import grow_gpu_memory
-from cmikeras.experiments._catalogue import NAMES, run
-from cmikeras.experiments._profile import Profile
+from cmikeras.experiments._catalogue import EXPERIMENTS, Profile, run
 
 
 def main() -> None:
     grow_gpu_memory()
     parser = argparse.ArgumentParser(prog="python -m cmikeras.experiments", description=__doc__)
-    parser.add_argument("name", choices=NAMES)
+    parser.add_argument("name", choices=EXPERIMENTS)
     parser.add_argument("--out", type=Path, help="default: notebooks/results")
     arguments = parser.parse_args()
     profile = Profile.from_environment(name="full")

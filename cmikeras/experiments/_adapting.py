@@ -13,18 +13,22 @@ from cmikeras._compare.digits import NOISE
 from cmikeras._core.attributes import Labels
 from cmikeras._core.calibration import Logits
 from cmikeras._core.groups import group_numbers, joint, select
-from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import Config
 from cmikeras.estimators._programs import Recipe
 from cmikeras.evaluation._mixes import Shift
-from cmikeras.experiments._digits import held_out, pair_model
+from cmikeras.experiments._catalogue import Profile
+from cmikeras.experiments._digits import (
+    CORRELATION,
+    digits_version,
+    held_out,
+    one_label_pairs,
+    pair_model,
+)
 from cmikeras.experiments._methods import CELEBA_STEPS, Setting, celeba_task, rows_by_part, trained
-from cmikeras.experiments._profile import Profile
 from cmikeras.experiments._sweep import sweep
-from cmikeras.experiments._weak_supervision import one_label_pairs
 
 _ROWS, _DRAWS = 500, 20
-_CORRELATION, _STEPS, _QUICK_STEPS = 0.9, {"all": 12_000, "one a row": 3000}, 1000
+_STEPS, _QUICK_STEPS = {"all": 12_000, "one a row": 3000}, 1000
 _BATCH_SIZE, _LEARNING_RATE = 400, 3e-3  # With all labels. Chosen on validation pairs.
 _SEEDS = {
     "all": {"base": 3, "uncorrelated": 3, "joint": 3},
@@ -32,10 +36,9 @@ _SEEDS = {
 }
 
 
-def run(profile: Profile) -> dict[str, pd.DataFrame]:
+def run_adapting(profile: Profile) -> dict[str, pd.DataFrame]:
     """The quick profile runs the digit pairs alone, briefly and with one seed."""
-    if profile.full and profile.celeba is None:
-        raise ValueError("Set CMIKERAS_CELEBA to the folder that holds CelebA.")
+    profile._require_celeba()
     steps = _STEPS if profile.full else dict.fromkeys(_STEPS, _QUICK_STEPS)
     points = [
         {"labels": labels, "method": method, "seed": seed, "steps": steps[labels]}
@@ -49,7 +52,7 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
             points,
             fixed={"source": profile.mnist},
             directory=profile.runs("adapting"),
-            version=fingerprint(*datasets.load_mnist("train", source=profile.mnist)),
+            version=digits_version(profile),
             progress=profile.full,
         )
     }
@@ -58,7 +61,7 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
         parts["CelebA 32x32"] = _on_faces(profile.celeba, directory)
     table = pd.concat(parts, names=["data", None]).reset_index("data").reset_index(drop=True)
     table.attrs = {
-        "data": f"{profile} Pairs at correlation {_CORRELATION} and noise {NOISE}; uncorrelated "
+        "data": f"{profile} Pairs at correlation {CORRELATION} and noise {NOISE}; uncorrelated "
         "is Base at 0. CelebA: the runs of the experiment `methods`, at 0.8",
         "settings": f"pairs: all labels: batch {_BATCH_SIZE}, rate "
         f"{_LEARNING_RATE}; one a row: batch 200, rate 0.001. Calibrated on fully labelled "
@@ -71,7 +74,7 @@ def run(profile: Profile) -> dict[str, pd.DataFrame]:
 def _on_pairs(labels: str, method: str, seed: int, source: str | None, steps: int) -> list[Config]:
     digits = datasets.load_mnist("train", source=source)
     if labels == "all":
-        at = 0.0 if method == "uncorrelated" else _CORRELATION
+        at = 0.0 if method == "uncorrelated" else CORRELATION
         pairs = datasets.digit_pairs(*digits, at, noise=NOISE, batch_size=_BATCH_SIZE, seed=seed)
         recipe = Recipe(steps, learning_rate=_LEARNING_RATE)
     else:
@@ -83,7 +86,7 @@ def _on_pairs(labels: str, method: str, seed: int, source: str | None, steps: in
         (model.predict(x, batch_size=1000), truth)
         for x, truth in (held_out(source, part, NOISE) for part in ("validation", "test"))
     )
-    return _adapted(validation, test, _CORRELATION)
+    return _adapted(validation, test, CORRELATION)
 
 
 def _on_faces(root: str, directory: Path) -> pd.DataFrame:

@@ -1,22 +1,55 @@
-"""The faces of the CelebA and weak-supervision experiments."""
+"""The experiments of Funke et al. on correlated CelebA, with all labels and with few."""
 
 import tempfile
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
+import keras
 import numpy as np
+import pandas as pd
 
 from cmikeras._core.attributes import Labels
 from cmikeras._core.files import cache_dir
+from cmikeras._core.methods import METHODS
 from cmikeras._core.runs import fingerprint
-from cmikeras.datasets import load_celeba, subsample, write_drawn_faces
-from cmikeras.experiments._profile import Profile
+from cmikeras._core.types import Config
+from cmikeras._encoders.mlp import mlp
+from cmikeras.callbacks import WorstGroupCheckpoint
+from cmikeras.datasets import hide_labels, load_celeba, subsample, write_drawn_faces
+from cmikeras.estimators._programs import Recipe
+from cmikeras.estimators._training import train
+from cmikeras.evaluation import audit, disentanglement_scores, shift_report
+from cmikeras.experiments._catalogue import OBJECTIVES, Profile
+from cmikeras.experiments._digits import curve_point, one_label_table
+from cmikeras.experiments._sweep import sweep
+from cmikeras.models import SubspaceModel
 
 ATTRIBUTES = {"Male": 2, "Smiling": 2}
 _DRAWN = 5000
 
 Split = tuple[np.ndarray, Labels]
+
+STRONGEST = 0.8
+SIZE = 32
+FULL_STEPS = 5000
+_PENALTY_WEIGHT = 10.0
+_WEIGHT_DECAY = 0.3
+_WARMUP_STEPS = 100  # The loss on a few labels keeps falling, so the default would outlast a run.
+_BATCH_SIZE = 100
+_CHECKPOINTS = 10
+_LATENT = 10
+
+Row = dict[str, object]
+
+_SIDE_STEPS = 3000  # For the weaker correlations, and for Table 6.
+_QUICK_SIZE, _QUICK_STEPS = 16, 1500
+
+# With all labels, these are the runs of the CelebA experiment. The others have batches of twice the
+# size, so every run sees as many rows.
+_STEPS_BY_SHARE = {1.0: FULL_STEPS} | dict.fromkeys((0.5, 0.25, 0.1, 0.05), FULL_STEPS // 2)
 
 
 @dataclass(frozen=True)
@@ -36,11 +69,7 @@ class Faces:
 
 def load_faces(profile: Profile, size: int) -> Faces:
     """Real CelebA in the full profile, and drawings in the quick one."""
-    if profile.full and profile.celeba is None:
-        raise ValueError(
-            "The full profile needs CelebA, but CMIKERAS_CELEBA is not set. "
-            "Set it to the folder or zip archive that holds your copy."
-        )
+    profile._require_celeba()
     root = str(profile.celeba) if profile.full else _drawn_faces()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "CelebA: found")  # The description has the counts.
@@ -73,3 +102,215 @@ def _drawn_faces() -> Path:
             if not root.exists():  # Another process may have drawn them meanwhile.
                 Path(scratch, "faces").rename(root)
     return root
+
+
+# A run trains on correlated faces, chooses a checkpoint on validation data, and tests it.
+
+
+def run_all(profile: Profile, faces: Faces, points: Sequence[Config]) -> dict[str, pd.DataFrame]:
+    """Run each point: `method`, `correlation`, `seed` and `steps`; maybe `share` and `latent`.
+
+    Every run gives rows of the table "accuracy". One with all labels at the strongest correlation
+    adds "curves", "groups", "confusion" and "audit", or "scores" if it has one code per attribute.
+    """
+
+    def one_run(
+        method: str,
+        correlation: float,
+        seed: int,
+        steps: int,
+        share: float = 1.0,
+        latent: int = _LATENT,
+    ) -> list[Row]:
+        return list(_run(faces, method, correlation, seed, steps, share, latent))
+
+    rows = sweep(
+        one_run,
+        points,
+        directory=profile.runs("faces"),
+        version=faces.digest(),
+        progress=profile.full,
+    )
+    tables = {}
+    for name, part in rows.groupby("table", sort=False):
+        table = part.drop(columns="table").dropna(axis=1, how="all").reset_index(drop=True)
+        table.attrs = {
+            "data": faces.description,
+            "settings": (
+                f"{faces.train[0].shape[1]} pixels a side, and their mirror images; MLP 50-50; "
+                f"batch {_BATCH_SIZE}, doubled if labels are hidden; default optimizers on "
+                f"a cosine, with weight decay {_WEIGHT_DECAY}; penalty weight {_PENALTY_WEIGHT:g} "
+                f"after {_WARMUP_STEPS} steps of warm-up; of "
+                f"{_CHECKPOINTS} checkpoints, those with the penalty at full strength; of them the "
+                "one with the best worst group on the fully labelled validation split"
+            ),
+            "averages": (
+                "an accuracy is the mean over attributes, with the groups reweighted to the "
+                "training correlation, to 0, or to its negative; a row counts among a group's "
+                "errors if either attribute is wrong; test split, unless the row says otherwise"
+            ),
+        }
+        tables[str(name)] = table
+    return tables
+
+
+def _run(
+    faces: Faces, method: str, correlation: float, seed: int, steps: int, share: float, latent: int
+) -> Iterator[Row]:
+    detailed = (correlation, share, latent) == (STRONGEST, 1, _LATENT)
+    subset = at_correlation(faces.train, correlation, seed)
+    labelled, batch_size = len(subset[0]), _BATCH_SIZE
+    if share < 1:
+        subset = subset[0], hide_labels(subset[1], share, seed=seed)
+        labelled, batch_size = int((subset[1]["Male"] >= 0).sum()), 2 * _BATCH_SIZE
+        # Rows without any label are skipped, and most others have one, so the batch doubles. A few
+        # rows repeat to fill the last batch, which saves compiling the step a second time.
+        known = np.flatnonzero(np.max(list(subset[1].values()), axis=0) >= 0)
+        subset = select(subset, np.resize(known, len(known) + -len(known) % _BATCH_SIZE))
+
+    period = steps // _CHECKPOINTS
+    best, curves = WorstGroupCheckpoint(*faces.validation), _Curves(faces.validation, period)
+    model = train(
+        METHODS[method],
+        lambda: mlp(subset[0].shape[1:], latent, scale=1 / 127.5, offset=-1, seed=seed),
+        ATTRIBUTES,
+        np.concatenate([subset[0], subset[0][:, :, ::-1]]),
+        {name: np.tile(column, 2) for name, column in subset[1].items()},
+        architecture="face mlp",
+        recipe=Recipe(
+            steps,
+            batch_size,
+            _CHECKPOINTS,
+            weight_decay=_WEIGHT_DECAY,
+            penalty_weight=_PENALTY_WEIGHT,
+            warmup_steps=_WARMUP_STEPS,
+        ),
+        seed=seed,
+        callbacks=[curves, best] if detailed else [best],
+    )
+    assert best.best_epoch is not None
+
+    reports = {
+        name: shift_report(labels, model.predict(x))
+        for name, (x, labels) in (("validation", faces.validation), ("test", faces.test))
+    }
+    yield {
+        "table": "accuracy",
+        "labels": labelled,
+        "chosen_step": (best.best_epoch + 1) * period,
+        "validation": reports["validation"].accuracy_at(correlation),
+        "correlated": reports["test"].accuracy_at(correlation),
+        "uncorrelated": reports["test"].accuracy_at(0),
+        "anticorrelated": reports["test"].accuracy_at(-correlation),
+        "worst_group_errors": 1 - reports["test"].worst_group_accuracy,
+    }
+    if latent == len(ATTRIBUTES):
+        yield {"table": "scores", **_scores(model, faces, seed)}
+    if detailed:
+        yield from curves.rows
+        for split, report in reports.items():
+            groups = report.groups[[*ATTRIBUTES, "count", "errors"]].assign(
+                error_rate=1 - report.groups["accuracy"],
+                low=1 - report.groups["high"],
+                high=1 - report.groups["low"],
+            )
+            yield from groups.assign(table="groups", split=split).to_dict("records")
+            for (male, smiling), counts in report.confusion().iterrows():
+                truth = {"table": "confusion", "split": split, "Male": male, "Smiling": smiling}
+                for (a, b), count in counts.items():
+                    yield {**truth, "predicted_Male": a, "predicted_Smiling": b, "count": count}
+        x, labels = at_correlation(faces.test, correlation, seed)
+        dependence = audit(model.encode(x), labels, permutations=99, seed=seed).reset_index()
+        yield from dependence.assign(table="audit").to_dict("records")
+
+
+def _scores(model: SubspaceModel, faces: Faces, seed: int) -> dict[str, float]:
+    arrays = []
+    for split in (faces.validation, faces.test):
+        x, labels = at_correlation(split, 0, seed)
+        arrays += [np.hstack([*model.encode(x).values()]), np.column_stack([*labels.values()])]
+    return disentanglement_scores(*arrays, seed=seed)
+
+
+class _Curves(keras.callbacks.Callback):
+    """Loss and accuracy on the training rows, and on the validation split at three correlations."""
+
+    def __init__(self, validation: Split, period: int) -> None:
+        super().__init__()
+        self._validation, self._period = validation, period
+        self.rows: list[Row] = []
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        keys = [f"{name}_{measure}" for measure in ("loss", "accuracy") for name in ATTRIBUTES]
+        start = {"table": "curves", "step": (epoch + 1) * self._period}
+        self.rows.append({**start, "split": "train", **{key: float(logs[key]) for key in keys}})
+
+        x, labels = self._validation
+        logits = self.model.predict(x)
+        for split, sign in (("correlated", 1), ("uncorrelated", 0), ("anticorrelated", -1)):
+            point = curve_point(labels, logits, sign * STRONGEST)
+            self.rows.append({**start, "split": split, **point})
+
+
+# The experiments
+
+
+def run_celeba(profile: Profile) -> dict[str, pd.DataFrame]:
+    """Figures 7 and 14 to 20, and Tables 3, 4 and 6."""
+    faces = load_faces(profile, SIZE if profile.full else _QUICK_SIZE)
+    steps = FULL_STEPS if profile.full else _QUICK_STEPS
+    seeds = (0, 1, 2) if profile.full else (0,)
+    weaker = (0.0, 0.2, 0.4, 0.6) if profile.full else ()
+
+    def points(runs: list[tuple[float, int]], **more: int) -> list[dict[str, object]]:
+        return [
+            {"method": method, "correlation": correlation, "seed": seed, **more}
+            for (correlation, seed), method in product(runs, OBJECTIVES)
+        ]
+
+    strongest = [(STRONGEST, seed) for seed in seeds]
+    swept = points(strongest, steps=steps) + points([(c, 0) for c in weaker], steps=_SIDE_STEPS)
+    tables = run_all(profile, faces, swept)
+    if profile.full:
+        narrow = points(strongest[:1], steps=_SIDE_STEPS, latent=len(ATTRIBUTES))
+        tables["scores"] = run_all(profile, faces, narrow)["scores"]
+    tables["counts"] = _counts(faces)
+    curves = tables["curves"]
+    curves["loss"] = curves[[f"{name}_loss" for name in ATTRIBUTES]].mean(axis=1)
+    curves.attrs["averages"] = "training rows, or the validation split with its groups reweighted"
+    for name in ("curves", "confusion"):  # One seed, as in the paper's figures.
+        tables[name] = tables[name].query("seed == 0")
+    return {f"celeba_{name}": table for name, table in tables.items()}
+
+
+def _counts(faces: Faces) -> pd.DataFrame:
+    subsets = {
+        "train": (faces.train, STRONGEST),
+        "validation": (faces.validation, STRONGEST),
+        "anticorrelated_test": (faces.test, -STRONGEST),
+        "uncorrelated_test": (faces.test, 0),
+    }
+    counts = {
+        name: pd.DataFrame(labels).iloc[subsample(labels, correlation, seed=0)].value_counts()
+        for name, ((_, labels), correlation) in subsets.items()
+    }
+    table = pd.concat({name: part.sort_index() for name, part in counts.items()}, names=["split"])
+    table = table.reset_index()
+    table.attrs = {
+        "data": faces.description,
+        "settings": f"the largest subsets at correlation {STRONGEST}, its negative, or 0",
+    }
+    return table
+
+
+def run_weak_supervision(profile: Profile) -> dict[str, pd.DataFrame]:
+    """Digit pairs with one label a row, and Figure 8, which needs the full profile's CelebA."""
+    faces = load_faces(profile, SIZE) if profile.full else None
+    exclusive = one_label_table(profile)
+    if faces is None:
+        return {"weak_exclusive": exclusive}
+    points = [
+        {"method": method, "correlation": STRONGEST, "seed": seed, "steps": steps, "share": share}
+        for seed, (share, steps), method in product(range(3), _STEPS_BY_SHARE.items(), OBJECTIVES)
+    ]
+    return {"weak_exclusive": exclusive, "weak_shares": run_all(profile, faces, points)["accuracy"]}

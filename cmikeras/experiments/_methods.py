@@ -12,7 +12,7 @@ from cmikeras import datasets
 from cmikeras._compare.digits import NOISE, digit_task
 from cmikeras._core.groups import Groups, select
 from cmikeras._core.methods import METHODS
-from cmikeras._core.types import Outputs
+from cmikeras._core.types import Config, Outputs
 from cmikeras._data.loading import load_task
 from cmikeras._data.rows import Subset
 from cmikeras._data.sources import PARTS
@@ -23,7 +23,7 @@ from cmikeras.estimators._training import place
 from cmikeras.evaluation._mixes import Shift
 from cmikeras.evaluation._paired import is_ahead
 from cmikeras.evaluation._scorer import GroupScores, hits
-from cmikeras.experiments._profile import Profile
+from cmikeras.experiments._catalogue import Profile
 
 CELEBA_STEPS = 2000
 _ANY_LABELS = ("base", "mi", "cmi", "joint", "cmi+joint")
@@ -44,14 +44,13 @@ class Setting:
     seeds: int = 3
 
 
-def run(profile: Profile) -> dict[str, pd.DataFrame]:
+def run_methods(profile: Profile) -> dict[str, pd.DataFrame]:
     """The quick profile runs the digit tasks alone, briefly and with one seed."""
     return {"methods": measure_all(profile, _settings(profile))}
 
 
 def measure_all(profile: Profile, settings: Iterator[Setting]) -> pd.DataFrame:
-    if profile.full and profile.celeba is None:
-        raise ValueError("Set CMIKERAS_CELEBA to the folder that holds CelebA.")
+    profile._require_celeba()
     parts, sizes = [], {}
     with tempfile.TemporaryDirectory() as scratch:
         for setting in settings:
@@ -163,3 +162,20 @@ def celeba_task(root: str, size: int) -> Task:
         {name: np.concatenate([each[name] for _, each in parts]) for name in labels},
         split=np.repeat(PARTS, [len(x) for x, _ in parts]),
     )
+
+
+def run_methods_long(profile: Profile) -> dict[str, pd.DataFrame]:
+    """Logit adjustment with more time or a better encoder, at full scale only. It needs 7 GB."""
+    return {"methods_long": measure_all(profile, _long_settings(profile))} if profile.full else {}
+
+
+def _long_settings(profile: Profile) -> Iterator[Setting]:
+    task = celeba_task(str(profile.celeba), 64)
+    yield Setting(
+        "CelebA 64x64", "all", task, 0.8, CELEBA_STEPS, "convnet-flip", ["logits"], seeds=1
+    )
+    long: Config = {"batch_size": 400, "learning_rate": 4e-3, "seeds": 1}
+    for correlation, method in ((0.9, "logits"), (0.0, "base")):
+        task = digit_task((2400, 20, 60), correlation=correlation, source=profile.mnist)
+        yield Setting("digit pairs, long", "all", task, correlation, 9000, "mlp", [method], **long)
+        del task

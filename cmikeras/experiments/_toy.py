@@ -16,10 +16,9 @@ from cmikeras._core.types import Config
 from cmikeras._encoders.mlp import mlp
 from cmikeras.estimators._programs import Recipe
 from cmikeras.estimators._training import train
-from cmikeras.experiments._profile import Profile
+from cmikeras.experiments._catalogue import OBJECTIVES, Profile
 from cmikeras.experiments._sweep import sweep
 
-OBJECTIVES = ("base", "mi", "cmi")
 STEPS = 3000
 BATCH_SIZE = 128
 GAUSSIAN_WEIGHT = 20.0  # Table 1 treats the penalty as a hard constraint.
@@ -113,7 +112,7 @@ def score(method: str, warmup_steps: int = SCORES_WARMUP) -> dict[str, float]:
     return evaluation.disentanglement_scores(*arrays, seed=0)
 
 
-def run(profile: Profile) -> dict[str, pd.DataFrame]:
+def run_toy(profile: Profile) -> dict[str, pd.DataFrame]:
     keys = ("method", "attributes", "correlation", "noise_variance", "mixed")
     mixed = [("cmi", count, 0.8, 1.0, True) for count in (2, 4, 10)]
     sweeps: dict[str, tuple[Callable[..., object], Config | list[Config]]] = {}

@@ -241,8 +241,7 @@ class ObstructedAutoencoder(AttributeModel):
     def encode(self, x: Inputs, *, batch_size: int | None = None) -> dict[str, np.ndarray]:
         """Return each attribute's subspace `(rows, width)`, after its eraser."""
         latent = self._latents(x, batch_size)
-        if not self.built:
-            raise ValueError("The encoder has no input shape yet. Call `fit` or `build` first.")
+        self._check_built()
         subspaces = map(ops.convert_to_numpy, self._subspaces(latent))
         return dict(zip(self.attributes, subspaces, strict=True))
 
@@ -270,8 +269,7 @@ class ObstructedAutoencoder(AttributeModel):
 
     def export(self, filepath: FilePath, *args: Any, **kwargs: Any) -> Any:
         """Export the reconstruction, by default as a SavedModel. See `keras.Model.export`."""
-        if not self.built:
-            raise ValueError("The encoder has no input shape yet. Call `fit` or `build` first.")
+        self._check_built()
         x = self._symbolic_input(self._input_shape())
         output = self(x) if self._overrides("call") else self.call(x)
         return keras.Model(x, output).export(filepath, *args, **kwargs)
@@ -370,10 +368,8 @@ class ObstructedAutoencoder(AttributeModel):
         total = 0.0
         for name, code in codes.items():
             columns, known = targets[name]
-            kernel, pairs = (
-                similarity(code, weights),
-                alike(columns, known, self._classes.get(name)),
-            )
+            kernel = similarity(code, weights)
+            pairs = alike(columns, known, self._classes.get(name))
             total += sum(leakage(kernel, pairs, *targets[n]) for n in targets if n != name)
         return total / (len(codes) - 1)
 

@@ -231,8 +231,7 @@ class SubspaceModel(AttributeModel):
 
     def inference_model(self) -> keras.Model:
         """Return the encoder and heads as a Functional model of stock layers, sharing weights."""
-        if not self.built:
-            raise ValueError("The encoder has no input shape yet. Call `fit` or `build` first.")
+        self._check_built()
         inputs = self._symbolic_input(self._input_shape())
         if self._overrides("call"):  # Its code comes along.
             return keras.Model(inputs, self(inputs), name="inference")
@@ -353,10 +352,8 @@ class SubspaceModel(AttributeModel):
         latent, y_pred = self._forward(batch.x, training)
         regularisation = self._regularisation()
         check_names(y_pred, None, "call(x)")
-        latent, outputs = (
-            self._gather(latent),
-            {n: self._gather(y_pred[n]) for n in self.attributes},
-        )
+        latent = self._gather(latent)
+        outputs = {name: self._gather(y_pred[name]) for name in self.attributes}
         taught, weights = without_weightless(batch.labels, batch.weights), batch.weights
         balancer = self._balancer if training else None
         shifts = balancer.shifts(taught) if balancer else {}

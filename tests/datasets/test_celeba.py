@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cmikeras.datasets import _celeba_cache, load_celeba
+from cmikeras.datasets import _celeba, load_celeba
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -285,13 +285,13 @@ def test_bad_arguments(root, arguments, error, message):
 @pytest.fixture
 def decoded(monkeypatch):
     """The images decoded so far."""
-    origins, decode = [], _celeba_cache._decode
+    origins, decode = [], _celeba._decode
 
     def counting(record, size):
         origins.append(record.origin)
         return decode(record, size)
 
-    monkeypatch.setattr(_celeba_cache, "_decode", counting)
+    monkeypatch.setattr(_celeba, "_decode", counting)
     return origins
 
 
@@ -336,7 +336,7 @@ def test_a_killed_preparation_leaves_nothing_that_looks_whole(root, cache, decod
 
 
 def test_decoded_images_are_not_held_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(_celeba_cache, "_CHUNK", 8)
+    monkeypatch.setattr(_celeba, "_CHUNK", 8)
     names = [f"{n:06d}.jpg" for n in range(300)]
     root = write(tmp_path / "data", dict.fromkeys(names, picture(1)))
     (root / ATTRIBUTES).write_text("Male Smiling\n" + "".join(f"{n} 1 -1\n" for n in names))

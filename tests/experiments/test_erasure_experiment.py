@@ -4,18 +4,11 @@ import pandas as pd
 import pytest
 
 from cmikeras.datasets import colored_mnist
-from cmikeras.experiments import (
-    _erasure,
-    _erasure_linear,
-    _erasure_narrow,
-    _erasure_networks,
-    stored,
-)
-from cmikeras.experiments._erasure_measures import measure
-from cmikeras.experiments._erasure_settings import CONFIGURATIONS, FULL, RUN
+from cmikeras.experiments import _erasure, stored
+from cmikeras.experiments._erasure import CONFIGURATIONS, FULL, RUN, measure
 
 
-@pytest.mark.parametrize("make", [_erasure_networks.convolutional, _erasure_networks.shared_shape])
+@pytest.mark.parametrize("make", [_erasure.convolutional, _erasure.shared_shape])
 def test_the_networks_fit_together(make):
     encoder, decoder = make(6)
     assert encoder.output_shape == decoder.input_shape == (None, 6)
@@ -24,7 +17,7 @@ def test_the_networks_fit_together(make):
 
 def test_the_shared_shape_encoder_gives_no_dimension_a_role():
     keras.utils.set_random_seed(0)
-    encoder = _erasure_networks.shared_shape(6)[0]
+    encoder = _erasure.shared_shape(6)[0]
     x = colored_mnist("validation", correlation=1.0, seed=0)[0][[0, 3]]  # Both are red.
     red, green = (keras.ops.convert_to_numpy(encoder(np.roll(x, by, axis=3))) for by in (0, 1))
     assert np.abs(red[0] - red[1]).min() > 1e-4 and np.abs(red - green).min() > 1e-4
@@ -35,7 +28,7 @@ def test_a_hue_puts_the_colours_on_a_line_where_a_tint_spans_a_plane():
     colours = np.stack([np.roll(red, by, axis=2) for by in range(3)])
     for hue, rank in (True, 1), (False, 2):
         keras.utils.set_random_seed(0)
-        codes = keras.ops.convert_to_numpy(_erasure_networks.shared_shape(4, hue=hue)[0](colours))
+        codes = keras.ops.convert_to_numpy(_erasure.shared_shape(4, hue=hue)[0](colours))
         assert np.linalg.matrix_rank(codes - codes.mean(axis=0), tol=1e-4) == rank
 
 
@@ -78,7 +71,7 @@ def test_a_trial_is_set_beside_the_published_row():
 
 
 def test_given_reaches_the_ideal_worst_group():
-    worst = _erasure_linear.correlated_task().set_index("method").worst_group
+    worst = _erasure.correlated_task().set_index("method").worst_group
     for eraser in "LEACE", "RLACE":
         assert worst[f"{eraser} with given"] > worst["ideal"] - 0.02
         assert worst[eraser] < worst["ideal"] - 0.25
@@ -101,8 +94,8 @@ def test_the_stored_paper_configuration_matches_its_tables_at_n_5():
 
 def test_the_stored_runs_with_a_hue_keep_the_digit_at_n_2():
     runs = stored("erasure_narrow")
-    assert list(runs[RUN].itertuples(index=False, name=None)) == _erasure_narrow.FULL
-    assert runs.attrs["settings"] == str(_erasure_narrow.WITH_HUE)
+    assert list(runs[RUN].itertuples(index=False, name=None)) == _erasure.NARROW
+    assert runs.attrs["settings"] == str(_erasure.WITH_HUE)
     assert runs.digit_from_digit.min() >= 0.35 and runs.color_from_digit.max() < 0.4
 
 

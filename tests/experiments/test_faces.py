@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from cmikeras.datasets import write_drawn_faces
-from cmikeras.experiments import Profile, _faces_runs, run
+from cmikeras.experiments import Profile, _faces, run
 from cmikeras.experiments._faces import Faces, load_faces
 
 
@@ -36,10 +36,10 @@ def test_a_batch_holds_about_a_hundred_labels_of_each_attribute(profile, monkeyp
         seen.update(known=pd.DataFrame(labels) >= 0, batch_size=recipe.batch_size)
         raise InterruptedError
 
-    monkeypatch.setattr(_faces_runs, "train", record)
+    monkeypatch.setattr(_faces, "train", record)
     point = {"method": "cmi", "correlation": 0.8, "seed": 0, "steps": 10, "share": 0.25}
     with pytest.raises(InterruptedError):
-        _faces_runs.run_all(profile, load_faces(profile, 8), [point])
+        _faces.run_all(profile, load_faces(profile, 8), [point])
     assert np.allclose(seen["known"].mean() * seen["batch_size"], 115, atol=25)
     assert seen["known"].any(axis=1).all()
     assert len(seen["known"]) % seen["batch_size"] == 0
@@ -52,6 +52,6 @@ def test_codes_are_scored_against_their_own_images_labels():
 
     x = np.random.default_rng(0).integers(2, size=(200, 2))
     split = x, {"Male": x[:, 0], "Smiling": x[:, 1]}
-    scores = _faces_runs._scores(Perfect(), Faces(split, split, split, ""), seed=0)
+    scores = _faces._scores(Perfect(), Faces(split, split, split, ""), seed=0)
     assert scores["mig"] == pytest.approx(1)
     assert scores["mutual_info_score"] == pytest.approx(0, abs=1e-9), "the rows are uncorrelated"

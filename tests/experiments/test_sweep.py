@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from cmikeras import experiments
-from cmikeras.experiments import _catalogue, _digits, _learning_rates
+from cmikeras.experiments import _catalogue, _digits
 
 CALLS = []
 
@@ -143,8 +143,8 @@ def test_a_stored_table_keeps_its_notes(tmp_path):
 
 
 def test_the_learning_rate_grid_is_ranked_on_validation_pairs(monkeypatch):
-    monkeypatch.setattr(_learning_rates, "RATES", (1e-3,))
-    monkeypatch.setitem(_learning_rates.STEPS, "quick", 150)
+    monkeypatch.setattr(_digits, "RATES", (1e-3,))
+    monkeypatch.setitem(_digits.STEPS, "quick", 150)
     monkeypatch.setattr(_digits, "EVALUATION_ROWS", {"validation": 400, "test": 400})
     table = experiments.run("learning_rates", profile=experiments.Profile())["learning_rates"]
     assert list(table) == ["encoder_rate", "head_rate", "adversary_rate", "validation_accuracy"]

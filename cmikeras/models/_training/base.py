@@ -232,6 +232,10 @@ class MultiOptimizerModel(compat.BuiltAhead):
         if self.built and self._awaits_data():
             self(self._symbolic_input(self._input_shape()))
 
+    def _check_built(self) -> None:
+        if not self.built:
+            raise ValueError("The encoder has no input shape yet. Call `fit` or `build` first.")
+
     def _input_shape(self) -> Shape:
         """`None` until the encoder or the data has shown it."""
         return (self.get_build_config() or {}).get("input_shape") if self.built else None
