@@ -6,7 +6,6 @@ MAX_ATTRIBUTES = 6
 MAX_CLASSES = 1000  # Of a label, and of all targets combined.
 MAX_GROUPS = 1_000_000
 MIN_CLASS_ROWS = 5
-MIN_GROUP_ROWS = 5  # With fewer validation or test rows, a group's accuracy is unknown.
 IMAGE_SIZES = (8, 512)
 MAX_IMAGE_PIXELS = 64_000_000
 MAX_VALUES_PER_ROW = 512 * 512 * 3

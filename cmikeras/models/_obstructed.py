@@ -1,5 +1,6 @@
 """The autoencoder of Anand and Xu: each subspace has the other attributes projected out."""
 
+import functools
 import inspect
 import itertools
 import warnings
@@ -42,7 +43,12 @@ from cmikeras.models._training.weights import by_output, without_weightless
 
 _RECONSTRUCTION = "reconstruction"
 _LEARNING_RATE = 3e-3
-_ERASERS = {"rlace": RLACE, "leace": LEACE, "inlp": INLP}
+# The names keep the paper's rank of 1.
+_ERASERS: dict[str, Callable[[], Eraser]] = {
+    "rlace": functools.partial(RLACE, 1),
+    "leace": LEACE,
+    "inlp": functools.partial(INLP, 1),
+}
 _ERASE_ROWS = 10_000
 _WARM_UP_STEPS = 300  # The penalty waits for the heads to claim their subspaces.
 _BATCH_SIZE = 256
@@ -375,6 +381,8 @@ class ObstructedAutoencoder(AttributeModel):
 
     def _erased(self, name: str, labels: Labels) -> tuple[Labels, np.ndarray | None]:
         """The `concept` and `given` of a subspace's eraser."""
+        # As a column, an amount of whole numbers is not taken for classes.
+        labels = {n: c if n in self._classes else c[:, None] for n, c in labels.items()}
         others = {other: labels[other] for other in self.attributes if other != name}
         return others, labels[name] if self.conditional else None
 
