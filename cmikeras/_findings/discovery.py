@@ -19,7 +19,7 @@ from cmikeras._core.types import ArrayLike
 from cmikeras._data.rows import Subset
 from cmikeras._findings import pictures
 from cmikeras._findings.candidate import Candidate
-from cmikeras._findings.clusters import cluster_candidates
+from cmikeras._findings.vectors import cluster_candidates
 from cmikeras.evaluation._leaning import measure_leaning
 from cmikeras.evaluation._stake import pair_counts
 

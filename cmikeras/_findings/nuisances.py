@@ -13,11 +13,11 @@ from cmikeras._data.columns import Column, read_column
 from cmikeras._data.labels import check_group_count, check_learnable
 from cmikeras._data.sources import Sources
 from cmikeras._data.task import Task
-from cmikeras._findings import clusters, columns, pictures, terms
+from cmikeras._findings import columns, pictures, terms
 from cmikeras._findings.candidate import Candidate
-from cmikeras._findings.vectors import dense_vectors
+from cmikeras._findings.vectors import CLUSTERS, cluster_candidates, dense_vectors
 
-_PREFIXES = (columns.PREFIX, terms.TERM, terms.LENGTH, pictures.PREFIX, clusters.PREFIX)
+_PREFIXES = (columns.PREFIX, terms.TERM, terms.LENGTH, pictures.PREFIX, CLUSTERS)
 
 
 def split_nuisances(nuisance: Names, sources: Sources) -> tuple[Names, list[str]]:
@@ -40,21 +40,21 @@ def split_nuisances(nuisance: Names, sources: Sources) -> tuple[Names, list[str]
 
 def with_findings(task: Task, names: Sequence[str], sources: Sources) -> Task:
     """All but clusters, which must wait for the embeddings."""
-    plain = [name for name in names if not name.startswith(clusters.PREFIX)]
+    plain = [name for name in names if not name.startswith(CLUSTERS)]
     return with_nuisances(task, [_named(_read(name, task, sources), name) for name in plain])
 
 
 def with_clusters(task: Task, names: Sequence[str], embeddings: np.ndarray | None) -> Task:
     found = []
-    for name in [name for name in names if name.startswith(clusters.PREFIX)]:
+    for name in [name for name in names if name.startswith(CLUSTERS)]:
         vectors = dense_vectors(task, embeddings)
-        count = name.removeprefix(clusters.PREFIX)
+        count = name.removeprefix(CLUSTERS)
         if vectors is None or not (count.isdecimal() and 2 <= int(count) <= limits.MAX_CLASSES):
             raise ValueError(
                 f"A nuisance of clusters must count 2 to {limits.MAX_CLASSES} of them, among "
                 f"images, an array, or texts with a pretrained `encoder`. Received: {name!r}."
             )
-        found.append(_named(clusters.cluster_candidates(vectors, [int(count)])[0], name))
+        found.append(_named(cluster_candidates(vectors, [int(count)])[0], name))
     return with_nuisances(task, found)
 
 

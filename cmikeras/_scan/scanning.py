@@ -24,14 +24,13 @@ from cmikeras._features.masking import Terms, TermSets, read_terms
 from cmikeras._findings import pictures
 from cmikeras._findings import terms as words
 from cmikeras._findings.candidate import Candidate, is_searched, target_codes
-from cmikeras._findings.clusters import cluster_candidates
 from cmikeras._findings.columns import column_candidates
 from cmikeras._findings.examples import Gallery
-from cmikeras._findings.vectors import dense_vectors
+from cmikeras._findings.vectors import cluster_candidates, dense_vectors
 from cmikeras._scan import ordinary, report
 from cmikeras._scan.cards import heat_cards, make_card
 from cmikeras._scan.effects import measure_effects
-from cmikeras._scan.ranking import Scored, as_table, measure
+from cmikeras._scan.ranking import Finding, Scored, as_table, measure
 from cmikeras._serving.outputs import Predictions, prediction_columns, read_predictions
 from cmikeras._serving.user_model import UserModel, input_shape, open_model
 from cmikeras.evaluation._leaning import is_usual
@@ -210,31 +209,23 @@ def scan(
     reading = roles | {"subject": subject or False, "image_shape": shape, "progress": progress}
     task = load_task(sources, target=target, **reading)
     ((name, truth),) = task.targets.items()
-    key = _data_key(data, labels, sources, task, own_columns)
-    page = report.page_path(folder, key)
-    refuse_inputs([page, page.with_suffix(".csv")], data, labels, split, terms)
 
     notes, user = list(sources.notes), None
     if opened is not None:
-        user = UserModel.on(
-            opened, sources, task.inputs, name, list(sources.find("subject", subject or None))
-        )
+        subjects = list(sources.find("subject", subject or None))
+        user = UserModel.on(opened, sources, task.inputs, name, subjects)
         predictions = user.outputs()
     given = None if predictions is None else read_predictions(predictions, sources, truth, notes)
     scored, rows, embedded, network = _predict(task, sources, given, choice, notes, progress)
 
-    searched, others = rows[is_searched(task)[rows]], rows[~is_searched(task)[rows]]
-    candidates = _candidates(task, sources, embedded, sets, notes)
-    merits = scored.merits(searched)
-    pulls = (scored.predictions.values - truth.values)[searched] if task.is_numeric else merits
-    candidates += words.term_candidates(task, searched, merits, None if given is None else pulls)
+    candidates = _candidates(task, sources, embedded, sets, notes) + _terms(task, scored, rows)
     if not candidates:
         raise ValueError(
             f"{sources.name} must offer something to scan besides {target!r}: a column that "
             f"varies, text or images. Received: none. {' '.join(notes)}"
         )
     effects = {} if user is None else measure_effects(user, task, candidates, rows)
-    findings = measure(candidates, scored, rows, others, effects)
+    findings = measure(candidates, scored, rows, rows[~is_searched(task)[rows]], effects)
     sign = None if given is None else ordinary.sign_of_memorising(task, scored, rows)
     if sign:
         findings = [each.unbounded() for each in findings]
@@ -244,7 +235,10 @@ def scan(
         )
     if scored.loss(rows) > _NO_SKILL:
         notes.append("The model is hardly better than guessing, so it has little to lose.")
-    page = report.page_path(folder, key)  # Another job may have finished meanwhile.
+
+    key = _data_key(data, labels, sources, task, own_columns)
+    page = report.page_path(folder, key)
+    refuse_inputs([page, page.with_suffix(".csv")], data, labels, split, terms)
     if page.stem != "scan":
         notes.append(f"The scan of other data in {folder} was kept, so this one is {page.name}.")
 
@@ -253,25 +247,27 @@ def scan(
     options |= {"split": split, "encoding": encoding, "encoder": encoder, "image_size": image_size}
     table = as_table(findings)
     summary = report.summary(findings, scored, scored.score(rows), bool(sign))
-    gallery, viewer = (
-        Gallery(task.inputs, sources.own or sources.tables[0]),
-        network if user is None else opened,
-    )
-    flagged = [each for each in findings if each.flagged][:_CARDS]
-    is_wordy = user is not None and np.asarray(predictions).dtype.kind not in "biuf"
-    has_heat = gallery.has_pictures and viewer is not None and not is_wordy
-    shown = {
-        "cards": [(each, make_card(each, task, scored, gallery)) for each in flagged],
-        "heat": heat_cards(viewer, findings[0], task, scored, gallery) if has_heat else {},
-        "source": task.source,
-        "target": name,
-        "verdict": summary,
-    }
+    gives_scores = user is not None and np.asarray(predictions).dtype.kind in "biuf"
+    shown = _cards(task, sources, scored, findings, opened if gives_scores else network)
+    shown |= {"source": task.source, "target": name, "verdict": summary}
     report.write_outputs(page, table, findings, scored, options, key=key, notes=notes, **shown)
     for note in notes if progress else ():
         print(f"Note: {note}")
     by_name = {each.name: each for each in candidates}
     return Scan(table, summary, notes, page, by_name, task.is_numeric, sources.kept)
+
+
+def _cards(
+    task: Task, sources: Sources, scored: Scored, findings: list[Finding], model: Any
+) -> Config:
+    """What the page shows of the first findings. Pictures get the heat of `model`, if any."""
+    gallery = Gallery(task.inputs, sources.own or sources.tables[0])
+    flagged = [each for each in findings if each.flagged][:_CARDS]
+    has_heat = gallery.has_pictures and model is not None
+    return {
+        "cards": [(each, make_card(each, task, scored, gallery)) for each in flagged],
+        "heat": heat_cards(model, findings[0], task, scored, gallery) if has_heat else {},
+    }
 
 
 def _data_key(data: object, labels: object, sources: Sources, task: Task, spare: list[str]) -> str:
@@ -342,3 +338,13 @@ def _candidates(
     if vectors is not None:
         found += cluster_candidates(vectors, _CLUSTER_COUNTS)
     return [each for each in found if len(each.levels) > 1]
+
+
+def _terms(task: Task, scored: Scored, rows: np.ndarray) -> list[Candidate]:
+    """The user's model may follow a term that has nothing at stake."""
+    if not words.text_columns(task):
+        return []
+    searched = rows[is_searched(task)[rows]]
+    merits = scored.merits(searched)
+    pulls = (scored.predictions.values - scored.truth)[searched] if task.is_numeric else merits
+    return list(words.term_candidates(task, searched, merits, None if scored.ordinary else pulls))

@@ -33,15 +33,6 @@ def pair_counts(target: np.ndarray, candidate: np.ndarray) -> np.ndarray:
     return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
 
 
-def independence_weights(target: np.ndarray, candidate: np.ndarray) -> np.ndarray:
-    """`p(y) p(c) / p(y, c)` for each row, and 1 for a row that lacks either."""
-    counts, both = pair_counts(target, candidate), (target >= 0) & (candidate >= 0)
-    if not both.any():
-        return np.ones(len(target))
-    ratios = expected_freq(counts) / np.maximum(counts, 1)
-    return np.where(both, ratios[target, candidate], 1.0)
-
-
 def capped_counts(counts: np.ndarray) -> np.ndarray:
     """The counts without the link, if no row weighs more than the root of its class's size.
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from scipy.stats.contingency import crosstab, expected_freq
 from sklearn.metrics import roc_auc_score
 
 from cmikeras._core.groups import quartiles
-from cmikeras.evaluation._stake import at_stake, independence_weights
+from cmikeras.evaluation._stake import at_stake
 
 
 def draw(random, rows, classes=2, link=0.7):
@@ -15,7 +16,8 @@ def draw(random, rows, classes=2, link=0.7):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_it_is_the_auc_that_weights_to_independence_take_away(classes):
     scores, y, c = draw(np.random.default_rng(0), 2000, classes)
-    scores, weights = scores.round(1), independence_weights(y, c)
+    counts = crosstab(y, c).count
+    scores, weights = scores.round(1), (expected_freq(counts) / counts)[y, c]
     assert abs(np.cov(y, c, aweights=weights)[0, 1]) < 1e-12
 
     def auc(weights):
