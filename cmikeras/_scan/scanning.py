@@ -206,8 +206,8 @@ def scan(
     roles: Config = {"text": text, "subject": subject, "verbatim": verbatim, "numeric": numeric}
     shape = input_shape(opened) or image_shape(choice if sources.paths else None, image_size)
     # No column is taken for subjects unasked, since it may be the very shortcut.
-    reading = roles | {"subject": subject or False, "image_shape": shape, "progress": progress}
-    task = load_task(sources, target=target, **reading)
+    reading: Config = roles | {"subject": subject or False, "image_shape": shape}
+    task = load_task(sources, target=target, progress=progress, **reading)
     ((name, truth),) = task.targets.items()
 
     notes, user = list(sources.notes), None

@@ -7,18 +7,22 @@ over to such pairs, and the means of what those leave, by cell, correct them.
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
+from scipy.sparse.linalg import splu
 
 from cmikeras._core.attributes import Labels
 from cmikeras._core.groups import quartiles
+from cmikeras._core.types import ArrayLike
 from cmikeras.evaluation._intervals import Estimate
 
 MIXES = {"as_trained": 1, "uncorrelated": 0, "reversed": -1}
 MIN_SUPPORT = 30  # Rows' worth.
 _PAIRS = 20_000
+_DENSE_LEVELS = 32  # More get only an offset each, in a sparse matrix, so the cost stays linear.
 _DRAWS = 100  # Each leaves out a fold of the rows.
 
 
@@ -90,12 +94,14 @@ class Mixes:
     def _cell_count(self) -> int:
         return int(np.prod([each.size for each in (self._target, *self._nuisances.values())]))
 
-    def _describe(self, target: np.ndarray, nuisances: Labels) -> tuple[np.ndarray, np.ndarray]:
+    def _describe(self, target: np.ndarray, nuisances: Labels) -> tuple[ArrayLike, np.ndarray]:
         features, cells = [self._target.curves(target)], self._target.cells(target)
         for name, scale in self._nuisances.items():
             own = scale.features(nuisances[name])
-            features += [own, own * features[0][:, :1]]
+            features += [own] if sparse.issparse(own) else [own, own * features[0][:, :1]]
             cells = cells * scale.size + scale.cells(nuisances[name])
+        if any(map(sparse.issparse, features)):
+            return sparse.hstack(list(map(sparse.csr_array, features)), "csr"), cells
         return np.hstack(features), cells
 
     def score(
@@ -127,13 +133,17 @@ class Mixes:
         return ErrorScores(found, float(1 / np.sum(self._shares[-1] ** 2 / counts.clip(0.5))))
 
     def _fit(
-        self, features: np.ndarray, cells: np.ndarray, errors: np.ndarray, weights: np.ndarray
+        self, features: ArrayLike, cells: np.ndarray, errors: np.ndarray, weights: np.ndarray
     ) -> "_Fit":
         weighted = features.T * weights
-        solver = np.linalg.solve(weighted @ features + np.eye(len(weighted)), weighted)
-        bias = solver @ errors
+        gram, width = weighted @ features, features.shape[1]
+        if sparse.issparse(gram):
+            solve = splu((gram + sparse.eye(width)).tocsc(), diag_pivot_thresh=0).solve
+        else:
+            solve = functools.partial(np.linalg.solve, gram + np.eye(width))
+        bias = solve(weighted @ errors)
         rest = errors**2 - (features @ bias) ** 2
-        spread = solver @ rest
+        spread = solve(weighted @ rest)
         rest -= features @ spread
         shape = (self._target.size, -1)
         totals, sums, squares = (
@@ -147,7 +157,7 @@ class Mixes:
 
     def _squares(self, fit: "_Fit") -> np.ndarray:
         """Each mix's mean squared error."""
-        squared_bias = np.array(self._moments) @ fit.bias @ fit.bias
+        squared_bias = np.array([each @ fit.bias @ fit.bias for each in self._moments])
         return (
             squared_bias + np.array(self._means) @ fit.spread + np.array(self._shares) @ fit.means
         )
@@ -214,7 +224,10 @@ class _Classes:
     def cells(self, classes: np.ndarray) -> np.ndarray:
         return classes.clip(max=self.size - 1)
 
-    def features(self, classes: np.ndarray) -> np.ndarray:
+    def features(self, classes: np.ndarray) -> ArrayLike:
+        if self.size > _DENSE_LEVELS:
+            # Large marks escape the ridge, which would hand a small level's offset to the curve.
+            return sparse.csr_array(10 * sparse.eye(self.size))[self.cells(classes)]
         return np.eye(self.size)[self.cells(classes)] - 1 / self.size
 
 

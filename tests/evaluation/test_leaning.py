@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from cmikeras.evaluation._errors import Mixes
 from cmikeras.evaluation._leaning import measure_leaning
 
 
@@ -75,6 +76,13 @@ def test_memory_does_not_grow_with_the_levels():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_the_errors_under_the_mixes_agree_with_the_stake_at_many_levels():
+    y, site, _, outputs = sites(np.random.default_rng(0), 10_000, 1000)
+    scores = Mixes(y, {"site": site}).score(y, {"site": site}, outputs - y, intervals=False)
+    rise = scores.at("uncorrelated").value - scores.at("as_trained").value
+    assert rise == pytest.approx(one(outputs, y, site).stake.value, rel=0.15)
 
 
 def test_the_dependence_is_a_correlation_within_the_classes_and_needs_no_link():
