@@ -47,6 +47,8 @@ def call_model(model: Any, x: ArrayLike, target: str | None = None) -> np.ndarra
 def _pick(outputs: Any, target: str | None) -> Any:
     if not isinstance(outputs, dict):
         return outputs
+    # The network that `compare` saves gives its decisions beside its probabilities.
+    outputs = {name: each for name, each in outputs.items() if not name.endswith(" (decision)")}
     if target not in outputs and len(outputs) != 1:
         raise ValueError(
             f"`target` must name one of the model's outputs, {list(outputs)}. Received: {target!r}."

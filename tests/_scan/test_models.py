@@ -67,13 +67,15 @@ def test_a_function_is_called_in_batches_and_probed_on_a_sample(scan, table):
     assert max(sizes) < 5000 and sum(sizes) < 1.2 * len(many)
 
 
-def test_models_without_names_take_the_other_columns_in_order(scan, table):
+def test_a_model_takes_the_columns_by_name_or_else_in_order(scan, table):
     table = table[["debt", "default", "coin"]]
     x, y = table[["debt", "coin"]].to_numpy(), table.default
     network = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, "sigmoid")])
     network.set_weights([np.array([[1.0], [0.0]]), np.zeros(1)])
     tree = DecisionTreeClassifier(max_depth=1).fit(x, y)
-    for model in (network, tree, lambda rows: np.where(rows.debt > 1, "yes", "no")):
+    inputs = [keras.Input((1,), name=name) for name in ("coin", "debt")]
+    named = keras.Model(inputs, 0 * inputs[0] + inputs[1])
+    for model in (network, named, tree, lambda rows: np.where(rows.debt > 1, "yes", "no")):
         effects = scan(table, target="default", model=model).table.effect
         assert effects["debt"] > 0.05 and effects["coin"] == 0
     with pytest.raises(ValueError, match="takes 2 columns"):

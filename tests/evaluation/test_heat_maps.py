@@ -48,7 +48,7 @@ def test_the_heat_lies_where_the_model_reads(pictures, finish):
 
 def test_a_model_from_compare_is_taken_loaded_or_by_its_path(pictures, tmp_path):
     x, y = pictures
-    quick = {"methods": "base", "seeds": 1, "steps": 40, "progress": False}
+    quick = {"methods": "balanced", "seeds": 1, "steps": 40, "progress": False}
     cmikeras.compare(x, {"y": y}, target="y", encoder="mlp", out=tmp_path, **quick)
     by_path, loaded = (heat_maps(each, x[1:4:2]) for each in (tmp_path, cmikeras.load(tmp_path)))
     assert corner_share(by_path) > 3
