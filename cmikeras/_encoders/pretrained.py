@@ -11,16 +11,14 @@ import numpy as np
 from keras import ops
 
 from cmikeras._core.runs import fingerprint, run_key
-from cmikeras._core.types import Tensor
-from cmikeras._encoders.embeddings import Frozen
-from cmikeras._encoders.hub import EXAMPLES, PREFIX, download
-from cmikeras._encoders.precision import embedding_policy
-from cmikeras._encoders.text_model import TextModel
-from cmikeras._encoders.text_recipe import TextRecipe, read_json
+from cmikeras._core.types import Config, Tensor
+from cmikeras._encoders.embeddings import Frozen, embedding_policy
+from cmikeras._encoders.hub import EXAMPLES, PREFIX, download, loadable, read_json
+from cmikeras._encoders.text_model import TextModel, TextRecipe
 from cmikeras._encoders.tokenizing import KerasTokenizer, MakersTokenizer, Tokenizer
 
 IMAGE_SIZE = 112  # A quarter of the work of 224, and a multiple of the usual patches, 14 and 16.
-_RECIPE = 1  # Raise it when the pooling changes, so that no cached embedding is reused.
+_RECIPE = 2  # Raise it when the pooling changes, so that no cached embedding is reused.
 
 
 def import_hub() -> ModuleType:
@@ -58,39 +56,43 @@ class Pretrained:
         return found
 
     @property
+    def _settings(self) -> Config:
+        """A Keras preset keeps them one level down."""
+        settings = read_json(self.folder / "config.json")
+        return {"model_type": settings.get("class_name", "")} | settings.get("config", settings)
+
+    @property
     def image_size(self) -> int:
         """The default. Most transformers, but not DINO, take only the size of their training."""
-        settings = read_json(self.folder / "config.json")
-        fixed = "dino" not in settings.get("model_type", "") and settings.get("image_size")
-        return fixed or IMAGE_SIZE
+        settings = self._settings
+        own = settings.get("image_size") or (settings.get("image_shape") or [None])[0]
+        return own if own and "dino" not in settings["model_type"].lower() else IMAGE_SIZE
 
     def check(self) -> None:
         """Refuse a model that could not be used, by its settings alone."""
         with self._loading("images or text"):
-            backbone = import_hub().models.Backbone.from_preset(
-                str(self.folder), load_weights=False
-            )
-            kind = _kind(backbone)
-            if kind is None:
-                raise ValueError(f"a {type(backbone).__name__} takes other inputs")
-            if kind == "text":
+            load = import_hub().models.Backbone.from_preset
+            if _kind(load(str(self.folder), load_weights=False)) == "text":
                 self._tokenizer(TextRecipe.read(self.folder))
 
     def for_images(self, size: Sequence[int]) -> Frozen:
         """Pixels from 0 to 255 in, a vector out."""
-        backbone = self._backbone("images", image_shape=(*size, 3))
+        # A transformer would drop the pixels beyond its last whole patch.
+        patch = int(np.max(self._settings.get("patch_size", 1)))
+        whole = [max(patch, side - side % patch) for side in size]
+        backbone = self._backbone("images", image_shape=(*whole, 3))
         pixels = keras.Input((*size, 3))
         scale, offset = self._pixel_scale()
         x = keras.layers.Rescaling(scale, offset, dtype="float32")(pixels)
-        x = backbone(keras.tree.map_structure(lambda _: x, backbone.input))
-        x, settings = ops.cast(x, "float32"), [size[0], scale, offset]
+        if whole != list(size):
+            x = keras.layers.Resizing(*whole, dtype="float32")(x)
+        x = ops.cast(backbone(keras.tree.map_structure(lambda _: x, backbone.input)), "float32")
         if len(x.shape) == 3:  # The class token, and the mean of the patches.
             registers = getattr(backbone, "num_register_tokens", 0)
             x = ops.concatenate([x[:, 0], ops.mean(x[:, 1 + registers :], axis=1)], axis=1)
-            settings += [registers] if registers else []
         elif len(x.shape) == 4:
             x = ops.mean(x, axis=(1, 2))
-        return _frozen(pixels, x, backbone, settings)
+        return _frozen(pixels, x, [backbone.dtype_policy.name, scale, offset])
 
     def for_text(self) -> TextModel:
         backbone = self._backbone("text")
@@ -102,10 +104,10 @@ class Pretrained:
         with self._loading("text"):
             recipe = TextRecipe.read(self.folder)
             tokenizer = self._tokenizer(recipe)
-            x = recipe.pool(x, mask, self.folder)
+            x = recipe.pool(x, mask, self.folder, tokenizer)
         length = min(recipe.length, getattr(backbone, "max_sequence_length", recipe.length))
         rules = tokenizer.definition if isinstance(tokenizer, MakersTokenizer) else self.name
-        frozen = _frozen(tokens, x, backbone, [dataclasses.asdict(recipe), rules])
+        frozen = _frozen(tokens, x, [backbone.dtype_policy.name, dataclasses.asdict(recipe), rules])
         return TextModel(tokenizer, frozen, length, recipe.prefix)
 
     def _tokenizer(self, recipe: TextRecipe) -> Tokenizer:
@@ -116,21 +118,20 @@ class Pretrained:
 
     def _backbone(self, kind: str, **options: Tensor) -> keras.Model:
         load = import_hub().models.Backbone.from_preset
-        policy = embedding_policy(read_json(self.folder / "config.json").get("model_type", ""))
-        with self._loading(kind):
-            backbone = load(str(self.folder), dtype=policy, **options)
-        if _kind(backbone) != kind:
-            raise ValueError(
-                f"`encoder` must be a model of {kind} for this data. Received: {self.name}, a "
-                f"{type(backbone).__name__}. Try {EXAMPLES}."
-            )
+        policy = embedding_policy(self._settings["model_type"])
+        with self._loading(kind), loadable(self.folder) as folder:
+            backbone = load(str(folder), dtype=policy, **options)
+            if _kind(backbone) != kind:
+                raise ValueError(f"a {type(backbone).__name__} takes {_kind(backbone)}")
         return backbone
 
     @contextlib.contextmanager
     def _loading(self, kind: str) -> Iterator[None]:
+        from safetensors import SafetensorError
+
         try:
             yield
-        except (ValueError, TypeError, KeyError, OSError) as error:
+        except (ValueError, TypeError, KeyError, OSError, SafetensorError) as error:
             raise ValueError(
                 f"`encoder` must be a model of {kind} that keras-hub can load, from safetensors or "
                 f"Keras weights, such as {EXAMPLES}. Received: {self.name}. ({error})"
@@ -138,9 +139,12 @@ class Pretrained:
 
     def _pixel_scale(self) -> tuple[list[float] | float, list[float] | float]:
         settings = read_json(self.folder / "preprocessor_config.json")
+        unit = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1.0
+        if not settings.get("do_normalize", True):
+            return unit, 0.0
         if "image_std" in settings:
             mean, spread = np.array(settings["image_mean"]), np.array(settings["image_std"])
-            return (1 / 255 / spread).tolist(), (-mean / spread).tolist()
+            return (unit / spread).tolist(), (-mean / spread).tolist()
         converter = import_hub().layers.ImageConverter.from_preset(str(self.folder))
         if converter is None:
             raise FileNotFoundError(
@@ -150,18 +154,16 @@ class Pretrained:
         return converter.scale or 1.0, converter.offset or 0.0
 
 
-def _kind(backbone: keras.Model) -> str | None:
+def _kind(backbone: keras.Model) -> str:
     if isinstance(backbone.input, dict) and "token_ids" in backbone.input:
         return "text"
-    return "images" if len(backbone.inputs) == 1 else None
+    if len(backbone.inputs) > 1:
+        raise ValueError(f"a {type(backbone).__name__} takes other inputs")
+    return "images"
 
 
-def _frozen(inputs: Tensor, outputs: Tensor, backbone: keras.Model, settings: list) -> Frozen:
+def _frozen(inputs: Tensor, outputs: Tensor, settings: list) -> Frozen:
     model = keras.Model(inputs, outputs, name="frozen")
     model.trainable = False
-    policy = backbone.dtype_policy.name
-    use = [_RECIPE, *settings] if policy == "float32" else [_RECIPE, *settings, policy]
-    own = [layer for layer in model.layers if layer is not backbone]
-    weights = [weight for layer in (backbone, *own) for weight in layer.get_weights()]
-    key = run_key({"weights": fingerprint(*weights), "use": use})
+    key = run_key({"weights": fingerprint(*model.get_weights()), "use": [_RECIPE, *settings]})
     return Frozen(model, inputs.shape[1:], key, pretrained=True)

@@ -51,10 +51,9 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
         prior = served.prior(mix)
         warn_of_unseen_groups(served.reference, card)
     preprocessor, frozen = card.preparation.preprocessor, card.preparation.frozen
-    stages = [frozen.model, served.network] if frozen else [served.network]
-    dtype = stages[0].inputs[0].dtype
+    dtype = (frozen.model if frozen else served.network).inputs[0].dtype
     preprocess = preprocessor.in_graph(graph) if preprocessor else None
-    embed = frozen.in_graph() if frozen else None
+    embed = frozen.in_graph(graph) if frozen else None
 
     def serve(x: Tensor) -> dict[str, Tensor]:
         if preprocess:
@@ -83,7 +82,7 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
         return outputs
 
     archive = keras.export.ExportArchive()
-    for part in [*stages, *graph.resources]:
+    for part in [served.network, *graph.resources]:
         archive.track(part)
     archive.add_endpoint("serve", serve, input_signature=[_signature(card, dtype)])
     _write(archive, folder.resolve())

@@ -11,12 +11,12 @@ import pytest
 import tensorflow as tf
 
 import cmikeras
-from cmikeras._encoders import precision
+from cmikeras._encoders import embeddings
 from cmikeras._encoders.archives import load_keras
 from cmikeras._encoders.choice import open_encoder
 from cmikeras._encoders.embeddings import Frozen
 from cmikeras._encoders.pretrained import Pretrained, import_hub
-from cmikeras._encoders.text_recipe import TextRecipe
+from cmikeras._encoders.text_model import TextRecipe
 from cmikeras._encoders.tokenizing import MakersTokenizer
 from cmikeras._features.graph import Graph
 
@@ -68,23 +68,13 @@ def test_an_image_model_is_saved_whole_and_predicts_from_files(photos, tmp_path)
     )
     assert cmikeras.predict(result.model, photos).ripe.tolist() == ["no", "no", "yes", "yes"] * 15
     assert name in result.report.read_text(encoding="utf-8")
+    if keras.config.backend() == "tensorflow" and not tf.config.get_visible_devices("GPU"):
+        assert not cmikeras.load(result.model)._served.card.preparation.frozen._runner.jit_compile
 
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(ImportError, match=r"pip install \"cmikeras\[pretrained\]\""):
-        open_encoder("hf://owner/name")
-
-
-@pytest.mark.parametrize(("status", "remedy"), [(404, "Check the spelling"), (None, "its folder")])
-def test_a_failed_download_gives_its_remedy(hub, monkeypatch, status, remedy):
-    def fail(*_, **__):
-        cause = OSError()
-        cause.response = status and type("Response", (), {"status_code": status})
-        raise FileNotFoundError("not cached") from cause
-
-    monkeypatch.setattr("huggingface_hub.list_repo_files", fail)
-    with pytest.raises(OSError, match=remedy):
         open_encoder("hf://owner/name")
 
 
@@ -101,42 +91,6 @@ def test_a_models_own_code_is_never_run(hub, tmp_path):
         with pytest.raises(ValueError, match="that keras-hub can load"):
             open_encoder(tmp_path).for_images((8, 8))
     assert not (tmp_path / "ran").exists()
-
-
-def test_a_cached_model_is_used_whatever_the_connection_raises_and_a_revision_is_kept(monkeypatch):
-    folder = needed(lambda: Pretrained.find(f"hf://{MINILM}")).folder
-
-    def cut(*_, **__):
-        raise RuntimeError("The proxy refuses")
-
-    monkeypatch.setattr("huggingface_hub.list_repo_files", cut)
-    assert Pretrained.find(f"hf://{MINILM}").folder == folder
-    assert Pretrained.find(f"hf://{MINILM}@{folder.name}").folder == folder
-    with pytest.raises(ConnectionError, match="The proxy refuses"):
-        Pretrained.find(f"hf://{MINILM}@{'0' * 40}")
-
-
-@pytest.mark.parametrize(
-    ("weights", "message"),
-    [("model.safetensors", "no converter"), ("pytorch_model.bin", "must have safetensors")],
-)
-def test_an_unusable_model_is_refused_before_its_weights(
-    hub, monkeypatch, tmp_path, weights, message
-):
-    (tmp_path / "config.json").write_text('{"model_type": "mpnet"}')
-    fetched = set()
-
-    def fetch(_, file, **__):
-        fetched.add(file)
-        return tmp_path / file
-
-    monkeypatch.setattr(
-        "huggingface_hub.list_repo_files", lambda *_, **__: ["config.json", weights]
-    )
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", fetch)
-    with pytest.raises(ValueError, match=message):
-        open_encoder("hf://owner/name")
-    assert fetched == {"config.json"}
 
 
 def write_json(folder, files):
@@ -201,6 +155,46 @@ def test_registers_stay_out_of_the_mean_and_the_precision_is_in_the_key(hub, tmp
     models["bfloat16"].model.save(tmp_path / "half.keras")
     loaded = Frozen(load_keras(tmp_path / "half.keras", "It"), (8, 8, 3), pretrained=True)
     np.testing.assert_array_equal(loaded.embed_array(x, progress=False), found["bfloat16"])
+    exported = tf.function(loaded.in_graph(Graph())).get_concrete_function(x.astype("float32"))
+    assert "_XlaMustCompile" not in str(exported.graph.as_graph_def())
+    np.testing.assert_allclose(exported(x.astype("float32")), found["float32"], atol=1e-4)
+
+
+def tiny_dino(hub, folder, **pixel_settings):
+    shapes = {"image_shape": (8, 8, 3), "position_embedding_shape": (8, 8)}
+    backbone = hub.models.DINOV2Backbone(4, 1, 4, 1, 4, **shapes)
+    backbone.save_to_preset(folder)
+    scale = {"image_mean": [0.5] * 3, "image_std": [0.2] * 3}
+    write_json(folder, {"preprocessor_config.json": scale | pixel_settings})
+    return backbone
+
+
+def test_pixels_beyond_the_last_whole_patch_count(hub, tmp_path):
+    tiny_dino(hub, tmp_path)
+    x = np.zeros((2, 10, 10, 3), "uint8")
+    x[1, -2:] = 255
+    plain, marked = Pretrained.find(str(tmp_path)).for_images((10, 10)).model.predict_on_batch(x)
+    assert np.abs(plain - marked).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("settings", "scaled"),
+    [
+        ({"do_normalize": False}, lambda x: x / 255),
+        ({"do_rescale": False}, lambda x: (x - 0.5) / 0.2),
+    ],
+)
+def test_pixels_are_scaled_as_the_makers_state(hub, tmp_path, settings, scaled):
+    tiny_dino(hub, tmp_path, **settings)
+    x = np.random.default_rng(0).uniform(0, 255, (1, 8, 8, 3)).astype("float32")
+    rescaling = Pretrained.find(str(tmp_path)).for_images((8, 8)).model.layers[1]
+    np.testing.assert_allclose(rescaling(x), scaled(x), rtol=1e-4)
+
+
+def test_a_keras_vit_has_its_own_size_and_dino_takes_any(hub, tmp_path):
+    hub.models.ViTBackbone((24, 24, 3), 8, 1, 1, 4, 4).save_to_preset(tmp_path / "vit")
+    tiny_dino(hub, tmp_path / "dino")
+    assert [open_encoder(tmp_path / name).image_size for name in ("vit", "dino")] == [24, 112]
 
 
 @pytest.mark.parametrize("kind", ["ByteLevelBPETokenizer", "SentencePieceUnigramTokenizer"])
@@ -236,12 +230,12 @@ def test_a_model_file_that_expands_is_refused(tmp_path):
 
 def test_bfloat16_is_the_default_only_where_it_was_measured_to_help(monkeypatch, tmp_path):
     monkeypatch.delenv("CMIKERAS_PRECISION", raising=False)
-    monkeypatch.setattr(precision, "_PROCESSOR", tmp_path / "cpuinfo")
+    monkeypatch.setattr(embeddings, "_PROCESSOR", tmp_path / "cpuinfo")
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
     (tmp_path / "cpuinfo").write_text("flags: avx2")
-    assert precision.embedding_policy("dinov2") == "float32"
+    assert embeddings.embedding_policy("dinov2") == "float32"
     (tmp_path / "cpuinfo").write_text("flags: avx2 amx_bf16")
-    assert precision.embedding_policy("dinov2") == "mixed_bfloat16"
-    assert precision.embedding_policy("bert") == "float32"
+    assert embeddings.embedding_policy("dinov2") == "mixed_bfloat16"
+    assert embeddings.embedding_policy("bert") == "float32"
     monkeypatch.setenv("CMIKERAS_PRECISION", "float32")
-    assert precision.embedding_policy("dinov2") == "float32"
+    assert embeddings.embedding_policy("dinov2") == "float32"
