@@ -15,11 +15,15 @@ from cmikeras._core.runs import run_key
 from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data.limits import IMAGE_SIZES
 from cmikeras._data.rows import chunks
-from cmikeras._encoders.archives import load_keras
-from cmikeras._encoders.convnet import convnet
 from cmikeras._encoders.hub import PREFIX
-from cmikeras._encoders.mlp import HIDDEN, mlp
-from cmikeras._encoders.own_encoder import copy_encoder, encoder_key, new_layers
+from cmikeras._encoders.keras_models import (
+    copy_encoder,
+    encoder_key,
+    load_keras,
+    new_layers,
+    own_name,
+)
+from cmikeras._encoders.networks import HIDDEN, convnet, mlp
 from cmikeras._encoders.pretrained import Pretrained
 from cmikeras._features.design import Blocks, Standardised, fits_in_memory
 
@@ -173,9 +177,6 @@ def _own(model: keras.Model, shape: tuple[int, ...]) -> Encoder:
             [inputs, copy_encoder(model, seed), keras.layers.Flatten(), project]
         )
 
-    notes: tuple[str, ...] = ()
     new = [layer.name for layer in new_layers(model)]
-    if new:
-        notes = (f"Your encoder's untrained layers start afresh for each seed: {new[:10]}.",)
-    name = f"your own ({model.count_params():,} weights)"
-    return Encoder(name, encoder_key(model), build, notes=notes)
+    note = f"Your encoder's untrained layers start afresh for each seed: {new[:10]}."
+    return Encoder(own_name(model), encoder_key(model), build, notes=(note,) if new else ())

@@ -55,14 +55,14 @@ class Frozen:
 
     def embed_array(self, x: ArrayLike, *, progress: bool) -> np.ndarray:
         if not (self.key and isinstance(x, ImageRows)):
-            return self.embed(_each_row(x), len(x), progress=progress)
+            return self.embed(itertools.chain.from_iterable(chunks(x)), len(x), progress=progress)
         found, absent = _allocate((len(x), *self._runner.output_shape[1:])), []
         with open_store(f"embeddings/{self.key}") as cache:  # A known image is not even decoded.
             for index, digest in enumerate(x.digests):
                 if not _fetch(cache, digest, found[index]):
                     absent.append(index)
-        rest = Subset(x, np.array(absent, "int64"))
-        found[absent] = self.embed(_each_row(rest), len(rest), progress=progress and bool(absent))
+        rest = itertools.chain.from_iterable(chunks(Subset(x, np.array(absent, "int64"))))
+        found[absent] = self.embed(rest, len(absent), progress=progress and bool(absent))
         return found
 
     def in_graph(self, graph: Graph) -> Step:
@@ -122,10 +122,6 @@ def _runs_on_amx() -> bool:
     import tensorflow as tf
 
     return "amx_bf16" in _PROCESSOR.read_text() and not tf.config.get_visible_devices("GPU")
-
-
-def _each_row(x: ArrayLike) -> Iterator[np.ndarray]:
-    return itertools.chain.from_iterable(chunks(x))
 
 
 def _fetch(cache: Store, key: bytes, out: np.ndarray) -> bool:

@@ -19,7 +19,7 @@ from cmikeras._data.rows import Subset
 from cmikeras._data.task import Inputs
 from cmikeras._encoders.choice import Choice, Encoder, check_shape, make_encoder
 from cmikeras._encoders.embeddings import Frozen
-from cmikeras._encoders.own_encoder import encoder_key, split_frozen
+from cmikeras._encoders.keras_models import encoder_key, own_name, split_frozen
 from cmikeras._encoders.pretrained import Pretrained
 from cmikeras._encoders.table_net import TableNet
 from cmikeras._encoders.text_model import TextModel
@@ -149,7 +149,7 @@ class Backbone:
         if isinstance(choice, Pretrained):
             frozen, rest, name = _for_images(choice, inputs), None, choice.name
         elif isinstance(choice, keras.Model):
-            (frozen, rest), name = _split_own(choice, inputs.x), _own_name(choice)
+            (frozen, rest), name = _split_own(choice, inputs.x), own_name(choice)
         key = run_key({"x": [inputs.digest, inputs.is_image, _key(frozen), _key(rest)]})
         if frozen is None:
             return cls(inputs, Features(inputs.x, key, rest, name, is_image=inputs.is_image))
@@ -194,10 +194,6 @@ def _key(part: Frozen | keras.Model | str | None) -> str | None:
     return part.key if isinstance(part, Frozen) else part
 
 
-def _own_name(model: keras.Model) -> str:
-    return f"your own ({model.count_params():,} weights)"
-
-
 def _head(shape: tuple[int, ...]) -> str | keras.Model:
     """What trains on the output of a model that is wholly frozen."""
     if len(shape) == 1:
@@ -233,10 +229,8 @@ def _for_table(choice: Choice, inputs: Inputs, progress: bool) -> Backbone:
                 "A Keras model as `encoder` takes a table's numbers. Received: a table "
                 "without any. Leave `encoder` out, or name a pretrained text model."
             )
-        left, name = (
-            [each.name for each in inputs.features if each not in columns],
-            _own_name(choice),
-        )
+        left = [each.name for each in inputs.features if each not in columns]
+        name = own_name(choice)
         notes = (f"Left out after all, as your encoder takes numbers: {left}.",) * bool(left)
     elif choice not in (None, "mlp", "linear"):
         raise ValueError(f"The encoder {choice!r} takes images. Received: a table. Use 'mlp'.")

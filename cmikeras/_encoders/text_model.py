@@ -14,9 +14,9 @@ import numpy as np
 from keras import ops
 
 from cmikeras._core.types import Config, Tensor
-from cmikeras._encoders.archives import load_keras
 from cmikeras._encoders.embeddings import Frozen
 from cmikeras._encoders.hub import read_json
+from cmikeras._encoders.keras_models import load_keras
 from cmikeras._encoders.tokenizing import KerasTokenizer, MakersTokenizer, Tokenizer
 from cmikeras._features.graph import Graph, Step
 

@@ -75,12 +75,13 @@ class MakersTokenizer:
         import tensorflow_text
 
         runner, definition = self._runner, json.loads(self.definition)
-        kind = definition["model"]["type"]
+        kind, words = definition["model"]["type"], definition["pre_tokenizer"] or {}
+        is_like_gpt2 = words.get("type") == "ByteLevel" and words.get("use_regex", True)
         if kind == "WordPiece":
             split = _word_pieces(runner, definition["model"], graph)
         elif kind == "Unigram":
             split = _unigram(definition, graph)
-        elif kind == "BPE" and _is_like_gpt2(definition):
+        elif kind == "BPE" and is_like_gpt2 and not definition["normalizer"]:
             split = _byte_pairs(definition, graph)
         else:
             raise NotImplementedError(
@@ -125,12 +126,6 @@ class KerasTokenizer:
 Tokenizer = MakersTokenizer | KerasTokenizer
 
 
-def _is_like_gpt2(definition: Config) -> bool:
-    rule = definition["pre_tokenizer"] or {}
-    is_plain = rule.get("type") == "ByteLevel" and rule.get("use_regex", True)
-    return is_plain and not definition["normalizer"]
-
-
 def _word_pieces(runner: Any, model: Config, graph: Graph) -> Step:
     import tensorflow as tf
     import tensorflow_text
@@ -155,9 +150,7 @@ def _word_pieces(runner: Any, model: Config, graph: Graph) -> Step:
 def _spaced_signs(runner: Any) -> dict[int, str]:
     """What the makers' rules make of each sign between two letters, with spaces between words."""
     table = {}
-    for code in range(_SIGNS):
-        if code in _SURROGATES:
-            continue
+    for code in (code for code in range(_SIGNS) if code not in _SURROGATES):
         text = f"a{chr(code)}a"
         text = runner.normalizer.normalize_str(text) if runner.normalizer else text
         spaced = " ".join(word for word, _ in runner.pre_tokenizer.pre_tokenize_str(text))[1:-1]

@@ -18,8 +18,8 @@ from cmikeras._core.types import Config, FilePath
 from cmikeras._data.columns import Column
 from cmikeras._data.labels import ClassValue
 from cmikeras._data.task import Task
-from cmikeras._encoders.archives import check_archive, load_keras
 from cmikeras._encoders.embeddings import Frozen
+from cmikeras._encoders.keras_models import check_archive, load_keras
 from cmikeras._encoders.preparation import Preparation
 from cmikeras._encoders.pretrained import import_hub
 from cmikeras._encoders.text_model import TextModel

@@ -17,7 +17,7 @@ from cmikeras._data.rows import chunks
 from cmikeras._data.sources import Sources
 from cmikeras._data.tables import Table
 from cmikeras._data.task import Inputs
-from cmikeras._encoders.archives import load_keras
+from cmikeras._encoders.keras_models import load_keras
 from cmikeras._serving.functions import load
 from cmikeras._serving.model_file import model_path
 from cmikeras.evaluation._any_model import call_model, is_ours

@@ -10,8 +10,8 @@ import numpy as np
 from cmikeras._core.attributes import Labels, layer_name
 from cmikeras._core.types import ArrayLike, Outputs
 from cmikeras._data.rows import Subset, chunks
-from cmikeras._encoders.archives import load_keras
-from cmikeras._encoders.convnet import CropAndFlip
+from cmikeras._encoders.keras_models import load_keras
+from cmikeras._encoders.networks import CropAndFlip
 from cmikeras.estimators._solver import LinearHeads, places
 from cmikeras.evaluation._folds import at_most
 from cmikeras.evaluation._labelling import Labelling

@@ -17,7 +17,7 @@ from cmikeras._core.groups import group_numbers, joint
 from cmikeras._core.methods import METHODS
 from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import Batches, Config
-from cmikeras._encoders.mlp import mlp
+from cmikeras._encoders.networks import mlp
 from cmikeras.estimators._programs import Recipe
 from cmikeras.estimators._training import train
 from cmikeras.evaluation._scorer import GroupScores, hits

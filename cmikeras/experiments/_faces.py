@@ -16,7 +16,7 @@ from cmikeras._core.files import cache_dir
 from cmikeras._core.methods import METHODS
 from cmikeras._core.runs import fingerprint
 from cmikeras._core.types import Config
-from cmikeras._encoders.mlp import mlp
+from cmikeras._encoders.networks import mlp
 from cmikeras.callbacks import WorstGroupCheckpoint
 from cmikeras.datasets import hide_labels, load_celeba, subsample, write_drawn_faces
 from cmikeras.estimators._programs import Recipe

@@ -13,7 +13,7 @@ from cmikeras import datasets, evaluation
 from cmikeras._core.attributes import CONTINUOUS
 from cmikeras._core.methods import METHODS
 from cmikeras._core.types import Config
-from cmikeras._encoders.mlp import mlp
+from cmikeras._encoders.networks import mlp
 from cmikeras.estimators._programs import Recipe
 from cmikeras.estimators._training import train
 from cmikeras.experiments._catalogue import OBJECTIVES, Profile

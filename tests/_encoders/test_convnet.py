@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from cmikeras._encoders.convnet import CropAndFlip, convnet
+from cmikeras._encoders.networks import CropAndFlip, convnet
 from cmikeras.estimators._network import Network
 from cmikeras.models import SubspaceModel
 

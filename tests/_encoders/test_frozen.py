@@ -5,7 +5,7 @@ from keras import layers
 
 import cmikeras
 from cmikeras._encoders.embeddings import Frozen
-from cmikeras._encoders.own_encoder import split_frozen
+from cmikeras._encoders.keras_models import split_frozen
 from cmikeras._features.ranges import Ranges
 
 X = np.random.default_rng(0).normal(size=(100, 4)).astype("float32")

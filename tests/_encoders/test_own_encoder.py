@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from cmikeras._encoders.own_encoder import copy_encoder, encoder_key, new_layers
+from cmikeras._encoders.keras_models import copy_encoder, encoder_key, new_layers
 
 X = np.random.default_rng(0).normal(5, 3, (64, 4)).astype("float32")
 

@@ -12,9 +12,9 @@ import tensorflow as tf
 
 import cmikeras
 from cmikeras._encoders import embeddings
-from cmikeras._encoders.archives import load_keras
 from cmikeras._encoders.choice import open_encoder
 from cmikeras._encoders.embeddings import Frozen
+from cmikeras._encoders.keras_models import load_keras
 from cmikeras._encoders.pretrained import Pretrained, import_hub
 from cmikeras._encoders.text_model import TextRecipe
 from cmikeras._encoders.tokenizing import MakersTokenizer

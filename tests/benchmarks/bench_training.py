@@ -19,7 +19,7 @@ import pandas as pd
 from memory import peak_megabytes
 
 from cmikeras import datasets
-from cmikeras._encoders.mlp import mlp
+from cmikeras._encoders.networks import mlp
 from cmikeras.experiments._catalogue import store
 from cmikeras.layers import CMIPenalty
 from cmikeras.models import SubspaceModel

@@ -5,8 +5,7 @@ import tensorflow as tf
 
 from cmikeras import distribute
 from cmikeras._encoders.choice import Encoder, make_encoder
-from cmikeras._encoders.convnet import convnet
-from cmikeras._encoders.mlp import mlp
+from cmikeras._encoders.networks import convnet, mlp
 from cmikeras.estimators import SubspaceClassifier, _training
 from cmikeras.estimators._training import place
 

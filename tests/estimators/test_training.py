@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cmikeras._core.methods import METHODS
-from cmikeras._encoders.mlp import mlp
+from cmikeras._encoders.networks import mlp
 from cmikeras.estimators import _programs as programs
 from cmikeras.estimators import _training as training
 from cmikeras.estimators._programs import Recipe

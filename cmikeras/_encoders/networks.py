@@ -1,4 +1,4 @@
-"""A small convolutional encoder that trains on a CPU, with shifted crops and flips."""
+"""The built-in encoders: the dense one of Funke et al., and a convnet that trains on a CPU."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,8 +6,32 @@ from typing import Any
 
 import keras
 from keras import ops
+from keras.initializers import GlorotUniform
 
 from cmikeras._core.types import Config, Shape, Tensor
+
+HIDDEN = (50, 50)
+
+
+def mlp(
+    input_shape: Sequence[int],
+    latent: int = 10,
+    *,
+    hidden: Sequence[int] = HIDDEN,
+    scale: float | list[float] | None = None,
+    offset: float | list[float] = 0.0,
+    seed: int = 0,
+) -> keras.Model:
+    """ReLU layers of `hidden` units, then a linear one. `scale` and `offset` rescale the input."""
+    stack = [keras.Input(tuple(input_shape))]
+    if scale is not None:
+        stack.append(keras.layers.Rescaling(scale, offset, dtype="float32"))
+    stack.append(keras.layers.Flatten())
+    for index, units in enumerate([*hidden, latent]):
+        activation = "relu" if index < len(hidden) else None
+        initializer = GlorotUniform(seed * 100 + index + 1)
+        stack.append(keras.layers.Dense(units, activation, kernel_initializer=initializer))
+    return keras.Sequential(stack, name="encoder")
 
 
 @keras.saving.register_keras_serializable(package="cmikeras")
@@ -55,10 +79,6 @@ def convnet(
     Strided convolutions halve the image until about 4x4 remains. At 64x64 there are three.
     """
     seeds = itertools.count(seed * 100 + 1)
-
-    def initializer() -> keras.initializers.Initializer:
-        return keras.initializers.GlorotUniform(next(seeds))
-
     height, width, channels = (*input_shape, 1)[:3]
     size = min(height, width)
     stride = 4 if size >= 48 else 2
@@ -68,14 +88,14 @@ def convnet(
         keras.layers.Rescaling(scale, offset),
         CropAndFlip(flip=flip, seed=next(seeds)),
         keras.layers.Conv2D(
-            32, 4, stride, "same", activation="relu", kernel_initializer=initializer()
+            32, 4, stride, "same", activation="relu", kernel_initializer=GlorotUniform(next(seeds))
         ),
     ]
     size, filters = size // stride, 48
     while size >= 6:
         stack += [
             keras.layers.Conv2D(
-                filters, 3, 2, "same", use_bias=False, kernel_initializer=initializer()
+                filters, 3, 2, "same", use_bias=False, kernel_initializer=GlorotUniform(next(seeds))
             ),
             keras.layers.BatchNormalization(momentum=0.9),  # Short runs need quick averages.
             keras.layers.ReLU(),
@@ -84,6 +104,6 @@ def convnet(
     stack += [
         keras.layers.Flatten(),
         keras.layers.Dropout(0.3, seed=next(seeds)),
-        keras.layers.Dense(latent, kernel_initializer=initializer()),
+        keras.layers.Dense(latent, kernel_initializer=GlorotUniform(next(seeds))),
     ]
     return keras.Sequential(stack, name="encoder")

@@ -1,16 +1,35 @@
-"""Copies of a user's encoder, which keep what it has learned and draw anew what it has not."""
+"""Keras models that may come from anywhere: loaded safely, copied, and cut where they train."""
 
 import copy
 import functools
 import re
+import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 
 import keras
 import numpy as np
 from keras import ops
 from scipy import stats
 
+from cmikeras._core.files import existing_path
 from cmikeras._core.runs import fingerprint, run_key
+from cmikeras._core.types import FilePath
+from cmikeras._data.limits import check_packing
+
+
+def check_archive(path: Path, archive: zipfile.ZipFile) -> None:
+    check_packing(path, sum(member.file_size for member in archive.infolist()))
+
+
+def load_keras(value: FilePath, argument: str) -> keras.Model:
+    """Load a .keras archive in safe mode. Older formats can run code, so they are refused."""
+    path = existing_path(value, argument)
+    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
+        raise ValueError(f"{argument} must be a .keras archive. Received: {path}.")
+    with zipfile.ZipFile(path) as archive:
+        check_archive(path, archive)
+    return keras.saving.load_model(path, compile=False, safe_mode=True)
 
 
 def copy_encoder(model: keras.Model, seed: int) -> keras.Model:
@@ -64,9 +83,11 @@ def split_frozen(model: keras.Model) -> tuple[keras.Model, keras.Model | None] |
 
 def new_layers(model: keras.Model) -> list[keras.Layer]:
     """The trainable layers that were never trained."""
-    return [
-        layer for layer in _walk(model) if not isinstance(layer, keras.Model) and _is_new(layer)
-    ]
+    return [each for each in _walk(model) if not isinstance(each, keras.Model) and _is_new(each)]
+
+
+def own_name(model: keras.Model) -> str:
+    return f"your own ({model.count_params():,} weights)"
 
 
 def encoder_key(model: keras.Model) -> str:
