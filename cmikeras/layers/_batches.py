@@ -1,4 +1,4 @@
-"""Read what `adapt` is given, arrays or a stream, as checked batches of rows."""
+"""Read what `adapt` is given, arrays or a stream, as batches of features and label columns."""
 
 import itertools
 import math
@@ -8,10 +8,15 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from cmikeras._core.attributes import is_labelled
 from cmikeras._core.checks import check_integer
+from cmikeras._core.levels import FEW_VALUES
+from cmikeras._core.linalg import whitening
 
 _CHUNK = 4096
+_MOST_CODES = 1000
 _ENDLESS = -1  # tf.data.INFINITE_CARDINALITY
+_CONCEPT, _GIVEN = "concept", "given"
 
 
 class Batch(NamedTuple):
@@ -22,7 +27,8 @@ class Batch(NamedTuple):
 
 def read_batches(x: Any, concept: Any, given: Any, steps: int | None) -> Iterator[Batch]:
     """Yield chunks of rows. Missing labels are still in them."""
-    if concept is None or _is_names(concept):
+    streamed = concept is None or _is_names(concept)
+    if streamed:
         parts: Iterable[tuple[Any, Any, Any]] = _stream(x, concept, given, steps)
     elif hasattr(x, "element_spec") or isinstance(x, Iterator):
         raise TypeError(
@@ -33,9 +39,10 @@ def read_batches(x: Any, concept: Any, given: Any, steps: int | None) -> Iterato
         raise ValueError(f"`steps` is for datasets; arrays are read whole. Received: {steps}.")
     else:
         parts = [(x, concept, given)]
+    floats: dict[str, np.ndarray] = {}
     first = None
     for part in parts:
-        for batch in _chunks(*part):
+        for batch in _chunks(*part, floats if streamed else None):
             layout = [batch.x.shape[1], *([c.dtype.name for c in side] for side in batch[1:])]
             first = first or layout
             if layout != first:
@@ -44,6 +51,21 @@ def read_batches(x: Any, concept: Any, given: Any, steps: int | None) -> Iterato
                     f"Received: {first}, then {layout}."
                 )
             yield batch
+    for argument, values in floats.items():
+        if _are_classes(values):  # Earlier batches have been read as amounts already.
+            raise ValueError(
+                f"`{argument}` looks like classes that a gap made floats. Let the dataset yield "
+                "classes as integers, with -1 for missing, and amounts as `(rows, 1)` floats."
+            )
+
+
+def _are_classes(values: np.ndarray) -> bool:
+    """Whether distinct floats are a gap and whole numbers: a few, or all from 0 or 1 upward."""
+    known = values[~np.isnan(values)]
+    if len(known) in (0, len(values)) or len(known) > _MOST_CODES:
+        return False
+    are_codes = len(known) <= FEW_VALUES or known.max() <= len(known)
+    return bool(are_codes and known.min() >= 0 and not (known % 1).any())
 
 
 def _is_names(value: Any) -> bool:
@@ -131,14 +153,17 @@ def _mask_of(x: Any) -> Any:
     return masks[0] if masks else None
 
 
-def _chunks(x: Any, concept: Any, given: Any) -> Iterator[Batch]:
+def _chunks(x: Any, concept: Any, given: Any, floats: dict | None) -> Iterator[Batch]:
     mask, x = _mask_of(x), _array(x, "x")
     if x.ndim < 2 or x.shape[-1] == 0:
         raise ValueError(
             f"`x` must have the shape (rows, ..., features). Received: shape {x.shape}. "
             "A dataset must be batched."
         )
-    labels = [_columns(concept, x.shape, "concept"), _columns(given, x.shape, "given")]
+    labels = [
+        _columns(concept, x.shape, "concept", floats),
+        _columns(given, x.shape, "given", floats),
+    ]
     if not labels[0]:
         raise ValueError(f"`concept` must hold at least one label. Received: {concept!r:.60}.")
     positions, x = x.shape[:-1], x.reshape(-1, x.shape[-1])
@@ -156,16 +181,23 @@ def _chunks(x: Any, concept: Any, given: Any) -> Iterator[Batch]:
         yield Batch(x[rows], *([column[rows] for column in side] for side in labels))
 
 
-def _columns(labels: Any, shape: tuple[int, ...], argument: str) -> list[np.ndarray]:
-    """Flat columns with one label for each vector of `x`."""
+def _columns(
+    labels: Any, shape: tuple[int, ...], argument: str, floats: dict | None
+) -> list[np.ndarray]:
+    """Flat columns with one label for each vector of `x`. `floats` gathers a stream's values."""
     if labels is None:
         return []
     if isinstance(labels, Mapping) or hasattr(labels, "columns"):
-        return [c for n in labels for c in _columns(labels[n], shape, f"{argument}['{n}']")]
+        parts = (_columns(labels[n], shape, f"{argument}['{n}']", floats) for n in labels)
+        return list(itertools.chain.from_iterable(parts))
     array = _array(labels, argument)
-    continuous = array.dtype.kind == "f"
     if array.shape in (shape[:1], shape[:-1]):
+        if array.dtype.kind == "f" and floats is not None:
+            floats[argument] = np.union1d(floats.get(argument, []), array)[: _MOST_CODES + 1]
+        elif array.dtype.kind == "f" and _are_classes(np.unique(array)):
+            array = np.nan_to_num(array, nan=-1).astype("int64")
         array = array[..., None]
+    continuous = array.dtype.kind == "f"
     if array.shape[:-1] not in (shape[:1], shape[:-1]):
         raise ValueError(
             f"`{argument}` must have the same length as `x`, a label for each of its "
@@ -185,3 +217,120 @@ def _columns(labels: Any, shape: tuple[int, ...], argument: str) -> list[np.ndar
     positions = math.prod(shape[array.ndim - 1 : -1])
     array = array.reshape(-1, array.shape[-1]).astype("float64" if continuous else "int64")
     return list(np.repeat(array, positions, axis=0).T)
+
+
+class Design:
+    """One column for each class of the concept, each given combination, and each float label.
+
+    Columns are numbered as they are met, so a stream need not say how many classes it has.
+    """
+
+    def __init__(self) -> None:
+        self.categorical = False  # One label of classes, given classes alone: a logistic probe.
+        self._columns: dict[tuple, int] = {}
+        self._origins: dict[tuple, float] = {}
+        self._classes: dict[tuple[str, int], set[int]] = {}
+        self._varies: dict[int, bool] = {}
+        self._kinds: dict[tuple[str, int], str] = {}
+
+    def encode(self, batches: Iterable[Batch]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the features and label columns of the rows that have every label."""
+        for batch in map(self._like_the_first, batches):
+            self.categorical = len(batch.concept) == 1 and all(
+                column.dtype.kind == "i" for column in batch.concept + batch.given
+            )
+            for side, columns in (_CONCEPT, batch.concept), (_GIVEN, batch.given):
+                for index, column in enumerate(columns):
+                    if column.dtype.kind == "i":
+                        self._classes.setdefault((side, index), set()).update(np.unique(column))
+            keep = np.all([is_labelled(c) for c in batch.concept + batch.given], axis=0)
+            if keep.any():
+                concept, given = ([column[keep] for column in side] for side in batch[1:])
+                yield batch.x if keep.all() else batch.x[keep], self._matrix(concept, given)
+        self._check()
+
+    @property
+    def concept(self) -> list[int]:
+        return [column for key, column in self._columns.items() if key[0] == _CONCEPT]
+
+    @property
+    def given(self) -> list[int]:
+        return [column for key, column in self._columns.items() if key[0] == _GIVEN]
+
+    def unexplained(self, covariance: np.ndarray) -> np.ndarray:
+        """The map from label columns to the whitened part of the concept that `given` leaves."""
+        identity = np.eye(len(covariance))
+        residual, given = identity[:, self.concept], identity[:, self.given]
+        if self.given:
+            given = given @ whitening(given.T @ covariance @ given)
+            residual = residual - given @ (given.T @ covariance @ residual)
+        variance = np.diag(covariance)[self.concept]
+        white = whitening(residual.T @ covariance @ residual, variance)
+        if not white.size:
+            raise ValueError(
+                "`concept` must vary among rows with the same `given` labels, or nothing is left "
+                "to erase. Received: a concept that `given` determines. Leave `given` out, or add "
+                "rows where the two disagree."
+            )
+        return residual @ white
+
+    def _like_the_first(self, batch: Batch) -> Batch:
+        """Validation rows are read as the adapted ones were, whichever of them have a gap."""
+        for side, columns in (_CONCEPT, batch.concept), (_GIVEN, batch.given):
+            for index, column in enumerate(columns):
+                kind = self._kinds.setdefault((side, index), column.dtype.kind)
+                if kind == "f" and column.dtype.kind == "i":
+                    columns[index] = np.where(column < 0, np.nan, column)
+                elif kind != column.dtype.kind and not np.nan_to_num(column % 1).any():
+                    columns[index] = np.nan_to_num(column, nan=-1).astype("int64")
+        return batch
+
+    def _matrix(self, concept: list[np.ndarray], given: list[np.ndarray]) -> np.ndarray:
+        entries = []  # (the column of each row, the value of each row)
+        for index, column in enumerate(concept):
+            entries.append(self._entries((_CONCEPT, index), [column]))
+            first = self._origins.setdefault(("first", index), column[0])
+            self._varies[index] = self._varies.get(index, False) or bool((column != first).any())
+        classes = [column for column in given if column.dtype.kind == "i"]
+        if classes:
+            entries.append(self._entries((_GIVEN, "group"), classes))
+        for index, column in enumerate(given):
+            if column.dtype.kind == "f":
+                entries.append(self._entries((_GIVEN, index), [column]))
+        matrix = np.zeros((len(concept[0]), len(self._columns)))
+        for where, values in entries:
+            matrix[np.arange(len(matrix)), where] = values
+        return matrix
+
+    def _entries(self, key: tuple, columns: list[np.ndarray]) -> tuple:
+        if columns[0].dtype.kind == "f":
+            # Values taken around a real one lose no precision to a large mean.
+            return self._column(key), columns[0] - self._origins.setdefault(key, columns[0][0])
+        if len(columns) == 1:
+            groups, rows = np.unique(columns[0], return_inverse=True)
+        else:
+            groups, rows = np.unique(np.stack(columns, axis=1), axis=0, return_inverse=True)
+        where = [self._column((*key, *np.atleast_1d(group).tolist())) for group in groups]
+        return np.array(where)[rows.ravel()], 1.0
+
+    def _column(self, key: tuple) -> int:
+        return self._columns.setdefault(key, len(self._columns))
+
+    def _check(self) -> None:
+        for (side, _), classes in self._classes.items():
+            if classes == {-1, 1}:
+                raise ValueError(
+                    f"`{side}` holds only -1 and +1, but -1 means missing and classes start at 0. "
+                    "Recode them with `(values + 1) // 2`."
+                )
+        if not self._columns:
+            raise ValueError(
+                "`x` must have rows with a label in `concept`, and in `given` if it is used. "
+                "Received: no such row."
+            )
+        for index, varies in self._varies.items():
+            if not varies:
+                raise ValueError(
+                    "`concept` must have at least two classes or values. Received: one class, "
+                    f"{self._origins['first', index]}, in every labelled row."
+                )

@@ -2,20 +2,23 @@
 
 import math
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from cmikeras._core.attributes import SubspaceDims, check_subspace_dims, class_counts, split_widths
+from cmikeras._core.attributes import Attributes, class_counts
 from cmikeras._core.checks import check_integer, check_number, check_seed
-from cmikeras._core.devices import Tensors, gather, is_concrete, known_rows, mean
-from cmikeras._core.types import Config, Shape, Tensor
+from cmikeras._core.devices import gather, is_concrete
+from cmikeras._core.label_tensors import Tensors, known_rows, mean, one_hot, standardise
+from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split, split_widths
+from cmikeras._core.shuffling import COUNTER
+from cmikeras._core.types import ArrayLike, Config, Shape, Tensor
 from cmikeras.layers._decorrelation import Decorrelation
-from cmikeras.layers._labelled import Given, LabelledLayer
-from cmikeras.layers._subspace_watch import SubspaceWatch
-from cmikeras.layers._warmup_counter import WarmupCounter
+from cmikeras.layers._labelled import Given, LabelledLayer, add_state, recent_mean
 from cmikeras.penalties import CMI
 
 # The weight of the latent's mean square in the penalty. Without it the encoder hides dependence
@@ -23,6 +26,7 @@ from cmikeras.penalties import CMI
 _COMPACTNESS = 0.75
 _HIDDEN_UNITS = (50, 50)
 _FIRST_CHECK = 200  # Steps before which a subspace is not expected to hold anything.
+_EMPTY = 0.02  # Of the variance that a subspace has on average.
 
 
 @keras.saving.register_keras_serializable(package="cmikeras")
@@ -198,3 +202,78 @@ def _row_size(shape: Shape) -> int:
             f"Received: {shape}. Pool it, or give each output a layer of its own."
         )
     return math.prod(shape[1:])
+
+
+class WarmupCounter(keras.Variable):
+    """A step counter that warns when weights from before step `end` are put back.
+
+    A layer never sees the callbacks. This is the one place where it learns what they have done.
+    """
+
+    def __init__(self, end: int) -> None:
+        super().__init__(name="step", **COUNTER)
+        self.end = end
+
+    def assign(self, value: ArrayLike) -> Tensor:
+        if not ops.is_tensor(value) and not isinstance(value, keras.Variable):
+            step = int(np.asarray(value))
+            if 0 < step < min(self.end, int(self.numpy())):
+                warnings.warn(
+                    f"The weights went back to step {step}, inside the warm-up of `CMIPenalty`, "
+                    "so the model leans on the correlation again. `val_loss` is lowest there. Let "
+                    f"`EarlyStopping(start_from_epoch=...)` skip the first {self.end} steps, or "
+                    "keep the last epoch.",
+                    stacklevel=3,
+                )
+        return super().assign(value)
+
+
+class SubspaceWatch(keras.layers.Layer):
+    """Keeps each subspace's recent covariance with its attribute, and the latent's variance."""
+
+    def __init__(self, attributes: Attributes, widths: Sequence[int]) -> None:
+        super().__init__(name="watch", dtype="float32")
+        self._classes = tuple((n, k if isinstance(k, int) else None) for n, k in attributes.items())
+        self._widths, self._warned = tuple(widths), False
+        self._variance = add_state(self, "variance", ())
+        self._covariances = [
+            add_state(self, f"covariance_{index}", (classes or 1, width))
+            for index, ((_, classes), width) in enumerate(zip(self._classes, widths, strict=True))
+        ]
+        self.built = True
+
+    def update(self, latent: Tensor, labels: Tensors, step: Tensor) -> None:
+        latent = ops.stop_gradient(ops.where(ops.isfinite(latent), latent, 0.0))
+        variance = ops.sum(ops.var(latent, axis=0)) / len(self._widths)
+        self._variance.assign(recent_mean(self._variance, variance, step))
+        parts = zip(self._classes, split(latent, self._widths), self._covariances, strict=True)
+        for (name, classes), subspace, state in parts:
+            known = known_rows(labels[name], classes)[:, None]
+            if classes:
+                columns = one_hot(labels[name], classes)
+            else:
+                columns = ops.where(known > 0, labels[name][:, None], 0.0)
+            products = ops.transpose(standardise(columns, known)) @ subspace
+            state.assign(recent_mean(state, mean(products, ops.sum(known)), step))
+
+    def warn_if_empty(self) -> None:
+        least = _EMPTY * float(self._variance.numpy())
+        empty = [
+            name
+            for (name, _), state in zip(self._classes, self._covariances, strict=True)
+            if np.square(state.numpy()).sum() < least
+        ]
+        if empty and not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"The subspaces of {empty} hold next to nothing of their attributes. `CMIPenalty` "
+                "then has nothing to remove, and `adversary_accuracy` is near 0.5 although the "
+                "model may lean on them. Give each attribute a head and a loss on its own "
+                "subspace. For a nuisance without a head, use `LogitAdjustment` or "
+                "`CMIPenalty(targets, nuisances=...)`.",
+                stacklevel=2,
+            )
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        if len(store.keys()):  # Files of 0.3.0 have none.
+            super().load_own_variables(store)

@@ -15,7 +15,7 @@ from keras import ops
 from cmikeras._core.attributes import CONTINUOUS, Attributes
 from cmikeras._core.devices import Tensors, gather, mean, own_share
 from cmikeras._core.types import Tensor
-from cmikeras.layers._levels import Levels, add_state, crossed, level_counts
+from cmikeras.layers._labelled import Levels, add_state, crossed, level_counts
 
 _MEMORY = 2000.0  # Rows behind the regressions and the variances.
 _RECENT = 500.0  # Rows behind the correlations, which must follow the network closely.

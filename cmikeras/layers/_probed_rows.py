@@ -14,8 +14,7 @@ from cmikeras._core.linalg import (
     orthonormal,
     whitening,
 )
-from cmikeras.layers._batches import Batch
-from cmikeras.layers._design import Design
+from cmikeras.layers._batches import Batch, Design
 
 _NO_GAIN = 1e-6
 
@@ -110,6 +109,7 @@ class ProbedRows:
     def white_x(self) -> np.ndarray:
         return self.rows.x @ self.white.astype("float32")
 
+    @cached_property
     def concept_span(self) -> np.ndarray:
         """The directions whose removal hides the concept, in standardised coordinates."""
         return leading_directions(self._cross)

@@ -253,3 +253,56 @@ def test_a_failed_first_adapt_does_not_fix_the_width(make, data):
     with warnings.catch_warnings(action="error"):
         eraser.adapt(x, concept)
     assert eraser.matrix.shape == (8, 8)
+
+
+@pytest.mark.parametrize("make", [RLACE, INLP])
+@pytest.mark.parametrize("built", [False, True])
+def test_the_default_rank_hides_the_whole_concept(make, built, data, tmp_path):
+    (x, concept), eraser = data, make()
+    if built:
+        eraser(x)
+    eraser.adapt(x, concept)
+    assert accuracy(eraser(x), concept) < np.bincount(concept).max() / len(x) + 0.02
+    assert eraser.report.converged
+    left = round(np.trace(eraser.matrix))
+    assert left == 6 if make is RLACE else 0 < left <= 6
+    keras.Sequential([keras.Input((8,)), eraser]).save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras").layers[0]
+    np.testing.assert_array_equal(loaded.matrix, eraser.matrix)
+
+
+@pytest.mark.parametrize("make", [RLACE, INLP])
+def test_the_default_rank_finds_room_or_names_the_remedy(make):
+    x, concept = np.random.default_rng(0).normal(size=(400, 50)), np.arange(400) % 40
+    assert spread_of_means(adapted(make, x, concept)(x), concept) < 1e-4
+    with pytest.raises(ValueError, match="max_rank=39"):
+        make(max_rank=32).adapt(x, concept)
+    with pytest.raises(ValueError, match="takes all 9 directions.*`rank`"):
+        make().adapt(x[:, :9], concept)
+
+
+@every_eraser
+def test_classes_that_a_gap_made_floats_are_classes(make, data):
+    x, concept = data
+    task = np.arange(len(x)) % 3
+    expected = adapted(make, x[2:], concept[2:], task[2:]).matrix
+    found = adapted(make, x, np.r_[np.nan, concept[1:]], np.r_[0, np.nan, task[2:]]).matrix
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_amounts_with_a_gap_stay_amounts_and_a_stream_must_say_which(data):
+    x, concept = data
+    with_gap = np.r_[concept[:-1], np.nan]
+    years = np.r_[np.nan, 20 + np.arange(len(x) - 1) % 50]
+    for amounts in years, with_gap / 2, with_gap[:, None]:
+        assert round(np.trace(adapted(LEACE, x, amounts).matrix)) == 7
+    with pytest.raises(ValueError, match="`concept` looks like classes"):
+        LEACE().adapt([(x[:9], with_gap[:9]), (x[9:], with_gap[9:])])
+
+
+def test_validation_rows_are_read_like_the_adapted_ones(data):
+    x, concept = data
+    whole, with_gap = concept / 1, np.r_[concept[:-1], np.nan]
+    for labels, held_out, chance in (with_gap, whole, 1 / 3), (whole, with_gap, 0):
+        report = adapted(RLACE, x, labels, validation_data=(x, held_out)).report
+        assert report.score == pytest.approx(chance, abs=0.02)

@@ -76,7 +76,7 @@ def test_a_rare_class_is_not_mistaken_for_chance():
 
 def test_validation_data_is_what_the_report_scores():
     concept = DIGIT % 2
-    eraser = INLP()
+    eraser = INLP(1)
     eraser.adapt(X[:1200], concept[:1200], validation_data=(X[1200:], 1 - concept[1200:]))
     assert eraser.report.score < 0.25
     with pytest.raises(ValueError, match="no class that the adapted rows lack"):
