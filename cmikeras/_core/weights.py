@@ -36,6 +36,23 @@ def group_weights(
     return weights * (totals / np.bincount(classes, weights))[classes]
 
 
+def label_weights(labels: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """One weight a row, under which no column says anything about any of several labels.
+
+    `labels` is `(rows, labels)` of 0, 1 and -1 for a gap. One weight cannot make all of them
+    even, so only their links go, as far as the weights stay usable.
+    """
+    levels = np.column_stack([crossed(columns), columns + 1])
+    weights = np.ones(len(labels))
+    for _ in range(_RAKINGS):
+        for label in labels.T[(labels >= 0).any(axis=0)]:
+            known = label >= 0
+            weights[known] = _raked(weights[known], label[known], levels[known], rounds=1)
+    while _worth(weights, np.zeros(len(weights), int)) < _LEAST_USABLE:
+        weights **= 0.9
+    return weights / weights.mean()
+
+
 def crossed(columns: np.ndarray) -> np.ndarray:
     """A code from 0 for each combination of the columns' codes that occurs."""
     codes = np.zeros(len(columns), "int64")
@@ -73,10 +90,12 @@ def _worth(weights: np.ndarray, classes: np.ndarray) -> float:
     return float(np.sum(1 / np.bincount(classes)) / np.sum(1 / worth))
 
 
-def _raked(weights: np.ndarray, classes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _raked(
+    weights: np.ndarray, classes: np.ndarray, columns: np.ndarray, rounds: int = _RAKINGS
+) -> np.ndarray:
     """A pool hides its members' links. They go again for each column's own common levels."""
     are_common = [_counts(classes, each).min(axis=0) >= _RAKED_ROWS for each in columns.T]
-    for _ in range(_RAKINGS):
+    for _ in range(rounds):
         for levels, is_common in zip(columns.T, are_common, strict=True):
             totals = _counts(classes, levels, weights)
             factors = expected_freq(totals) / np.where(is_common, totals, 1)

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from cmikeras._core.levels import encode_nuisance
 from cmikeras._core.types import ArrayLike
-from cmikeras._core.weights import crossed, group_weights
+from cmikeras._core.weights import crossed, group_weights, label_weights
 from cmikeras._data.labels import encode_labels
 from cmikeras._data.measures import as_few_classes
 from cmikeras._data.tables import Table, from_columns
@@ -29,7 +30,8 @@ def balancing_weights(
     its nuisance. Where a few rows would carry most of the weight, rare groups are pooled.
 
     Args:
-        target: Each row's class or number.
+        target: Each row's class or number; or, for a multi-label task, a 2-D array or DataFrame
+            of 0 and 1, with NaN or -1 for a gap. Only the labels' links to the nuisance then go.
         nuisance: Each row's class or number; or several such columns, as a DataFrame, a dict or a
             2-D array. A row with a gap (None, NaN, or -1 among codes from 0) is weighted by
             the columns that it has.
@@ -48,6 +50,8 @@ def balancing_weights(
     >>> balancing_weights(ill, site).round(2).tolist()
     [0.67, 0.67, 0.67, 2.0, 2.0, 0.67, 0.67, 0.67]
     """
+    if np.ndim(target) == 2 and np.shape(target)[1] > 1:
+        return _for_labels(pd.DataFrame(target), nuisance, indexed=hasattr(target, "iloc"))
     table = _as_table(target, nuisance)
     nuisances = dict.fromkeys(table.frame.columns[1:], table)
     encoded = encode_labels(
@@ -66,7 +70,30 @@ def balancing_weights(
         )
     if not classes.any():
         raise ValueError(f"`target` must vary. Received: only {encoded.classes[_TARGET][0]!r}.")
-    columns = np.column_stack(others)
+    keep_frequencies = keep_frequencies or _TARGET in encoded.numbers
+    return group_weights(classes, _shared(others), keep_frequencies=keep_frequencies)
+
+
+def _for_labels(target: pd.DataFrame, nuisance: ArrayLike, indexed: bool) -> np.ndarray:
+    is_valid = (target.isin([0, 1, -1]) | target.isna()).to_numpy()
+    if not is_valid.all():
+        raise ValueError(
+            "A 2-D `target` must hold labels of 0 and 1, with NaN or -1 for a gap. Received: "
+            f"{target.to_numpy()[~is_valid][0]!r}. Give classes or numbers as one column."
+        )
+    labels = target.astype("Float64").fillna(-1).to_numpy("int64")
+    if (labels.sum(axis=1) == 1).all() or not ((labels == 0).any(0) & (labels == 1).any(0)).any():
+        raise ValueError(
+            "A 2-D `target` must hold labels that vary between 0 and 1, and are not one-hot. "
+            f"Received: rows such as {labels[:2].tolist()!s:.60}. Give classes as a 1-D array."
+        )
+    table = _as_table(target.iloc[:, 0] if indexed else labels[:, 0], nuisance)
+    codes = [encode_nuisance(table[name], *labels.T)[0] for name in table.frame.columns[1:]]
+    return label_weights(labels, _shared(codes))
+
+
+def _shared(codes: list[np.ndarray]) -> np.ndarray:
+    columns = np.column_stack(codes)
     complete = (columns >= 0).all(axis=1)
     different = len(np.unique(crossed(columns)[complete]))
     if different > max(10, complete.sum() / 2):
@@ -74,8 +101,7 @@ def balancing_weights(
             f"`nuisance` must have values that many rows share. Received: {different:,} different "
             f"ones in {len(columns):,} rows. Merge the rare ones, or give fewer columns."
         )
-    keep_frequencies = keep_frequencies or _TARGET in encoded.numbers
-    return group_weights(classes, columns, keep_frequencies=keep_frequencies)
+    return columns
 
 
 def _as_table(target: ArrayLike, nuisance: ArrayLike) -> Table:

@@ -82,12 +82,21 @@ class LabelledLayer(keras.layers.Layer):
         for name, column in labels.items():
             shape = tuple(column.shape)
             lengths = {*shape[:1], rows.shape[0]} - {None}
-            if not shape or shape[1:] not in ((), (1,)) or len(lengths) > 1:
+            if not shape or len(lengths) > 1:
                 raise ValueError(
-                    f"`labels['{name}']` must hold one label for each row of the input, and not "
-                    f"one-hot rows. Received: shapes {shape} and {tuple(rows.shape)}."
+                    f"`labels['{name}']` must hold one label for each row of the input. "
+                    f"Received: shapes {shape} and {tuple(rows.shape)}."
                 )
+            self._check_width(name, shape)
         return dict(labels)
+
+    def _check_width(self, name: str, shape: Shape) -> None:
+        if shape[1:] not in ((), (1,)):
+            raise ValueError(
+                f"`labels['{name}']` must hold one label for each row, and not one-hot rows. "
+                f"Received: shape {shape}. For several labels a row, use "
+                "`LogitAdjustment(..., multi_label=True)`."
+            )
 
     def _read(self, rows: Tensor, given: Given) -> tuple[Tensors, Tensor]:
         """All replicas' labels, and the number of faulty ones."""

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._core.attributes import class_counts, layer_name
+from cmikeras._core.attributes import Attributes, class_counts, layer_name
 from cmikeras._core.checks import check_number
 from cmikeras._core.devices import gather, own_share
 from cmikeras._core.label_tensors import Tensors, mean, one_hot
@@ -40,6 +40,8 @@ class LogitAdjustment(LabelledLayer):
     Args:
         attributes: A dict from each target's name to its class count.
         nuisances: A dict from each nuisance's name to a class count or "continuous".
+        multi_label: Whether a target is a set of yes-or-no labels, each with its own logit.
+            `attributes` then counts those labels.
         decay: The weight of a loss on the variance of each row's logits. It keeps the network from
             learning the few rows of a rare group by heart.
 
@@ -47,7 +49,8 @@ class LogitAdjustment(LabelledLayer):
         logits: `(rows, classes)`, or one logit a row for two classes. With several targets, a dict
             of them by name.
         labels: A dict from the name of each target and nuisance to `(rows,)` classes or values,
-            with -1 or NaN for missing. Only training needs it.
+            with -1 or NaN for missing. With `multi_label`, a target is `(rows, labels)` of 0, 1
+            and -1. Only training needs it.
 
     >>> layer = LogitAdjustment({"bird": 2}, nuisances={"place": 2})
     >>> place = np.arange(1000) % 2
@@ -63,6 +66,7 @@ class LogitAdjustment(LabelledLayer):
         attributes: Mapping[str, int],
         *,
         nuisances: Mapping[str, int | str],
+        multi_label: bool = False,
         decay: float = 5e-4,
         **kwargs: Any,
     ) -> None:
@@ -81,9 +85,11 @@ class LogitAdjustment(LabelledLayer):
                 f"as 8 classes. Received: {cells}. Merge rare classes, or name fewer nuisances."
             )
         self.decay = check_number("decay", decay)
+        self.multi_label = bool(multi_label)
         self._levels = Levels(self.nuisances, name="levels")
+        prior = LabelPriors if multi_label else ClassPrior
         self._priors = [
-            ClassPrior(cells, size, name=layer_name("prior", index, name))
+            prior(cells, size, name=layer_name("prior", index, name))
             for index, (name, size) in enumerate(classes.items(), 1)
         ]
         self._start_log(None)
@@ -110,7 +116,20 @@ class LogitAdjustment(LabelledLayer):
         return keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), logits)
 
     def get_config(self) -> Config:
-        return {**super().get_config(), "decay": self.decay}
+        return {**super().get_config(), "multi_label": self.multi_label, "decay": self.decay}
+
+    @property
+    def _kinds(self) -> Attributes:
+        return super()._kinds | dict.fromkeys(self.attributes if self.multi_label else (), 2)
+
+    def _check_width(self, name: str, shape: Shape) -> None:
+        if not self.multi_label or name not in self.attributes:
+            super()._check_width(name, shape)
+        elif shape[1:] != (self.attributes[name],):
+            raise ValueError(
+                f"With `multi_label`, `labels['{name}']` must have the shape "
+                f"(rows, {self.attributes[name]}). Received: {shape}."
+            )
 
     def _by_name(self, logits: Logits) -> Tensors:
         names = list(self.attributes)
@@ -120,7 +139,7 @@ class LogitAdjustment(LabelledLayer):
             found = list(logits) if isinstance(logits, Mapping) else type(logits).__name__
             raise ValueError(f"`logits` must be a dict with the keys {names}. Received: {found}.")
         for name, classes in class_counts(self.attributes).items():
-            _check_logits(logits[name], name, classes)
+            _check_logits(logits[name], name, classes, self.multi_label)
         return {name: logits[name] for name in names}
 
     def _adjust(self, logits: Tensors, given: Given) -> Tensors:
@@ -136,10 +155,8 @@ class LogitAdjustment(LabelledLayer):
             own = ops.cast(logits[name], "float32")
             single = own.shape[1:] != (classes,)
             columns = ops.reshape(own, (-1, 1)) * _AS_TWO if single else own
-            everyone = gather(columns)
-            mean_logit = ops.mean(everyone, axis=1, keepdims=True)
-            found = prior.adjust(mean_logit, one_hot(labels[name], classes), cells, whole)
-            loss += found.loss + self.decay * ops.mean(ops.square(everyone - mean_logit))
+            found = prior.adjust(gather(columns), labels[name], cells, whole)
+            loss += found.loss + self.decay * found.variance
 
             frozen = ops.stop_gradient(columns)
             result = frozen + own_share(found.trust, own) * (columns - frozen)
@@ -152,9 +169,9 @@ class LogitAdjustment(LabelledLayer):
         return adjusted
 
 
-def _check_logits(logits: Tensor, name: str, classes: int) -> None:
+def _check_logits(logits: Tensor, name: str, classes: int, multi_label: bool) -> None:
     shape = tuple(logits.shape)
-    single = classes == 2 and shape and shape[1:] in ((), (1,))
+    single = classes == 2 and not multi_label and shape and shape[1:] in ((), (1,))
     if shape[1:] != (classes,) and not single:
         raise ValueError(
             f"The logits of '{name}' must have the shape (rows, {classes}). Received: {shape}."
@@ -179,7 +196,8 @@ def _are_activated(tensor: Tensor) -> bool:
 
 class Adjustment(NamedTuple):
     log_prior: Tensor  # (rows, classes)
-    trust: Tensor  # (rows, 1): a factor for each row's gradient.
+    trust: Tensor  # A factor for the gradient of each row, or of each logit.
+    variance: Tensor  # Of the logits of a row's classes.
     loss: Tensor  # Worth zero. Its gradient teaches the mean logit.
 
 
@@ -191,7 +209,38 @@ class _Guessed(NamedTuple):
     variance: Tensor
 
 
+class LabelPriors(keras.layers.Layer):
+    """Each yes-or-no label's prior in each cell. No logit is free to tell a missing nuisance."""
+
+    def __init__(self, cells: int, labels: int, name: str) -> None:
+        super().__init__(name=name, dtype="float32")
+        self._counts = add_state(self, "counts", (cells, 2 * labels))
+        self.built = True
+
+    def adjust(self, logits: Tensor, target: Tensor, cells: Tensor, whole: Tensor) -> Adjustment:
+        """As `ClassPrior.adjust`, with the labels of `target` in one flat column."""
+        width = self._counts.shape[1]
+        answers = ops.reshape(one_hot(target, 2), (-1, width))  # No and yes, for each label.
+        counts = _counted(self._counts.value, cells * whole, answers, _MEMORY * width / 2)
+        self._counts.assign(counts)
+        log_prior = ops.reshape(_log_prior(ops.reshape(counts, (-1, 2))), (-1, width))
+        guess = cells * ops.where(whole > 0, 1.0, ops.sum(counts, axis=1) + 1.0)
+        guess /= ops.sum(guess, axis=1, keepdims=True)
+        geometric = guess @ log_prior
+        found = ops.where(whole > 0, geometric, ops.log(guess @ ops.exp(log_prior)))
+        agreement = ops.exp(geometric[:, ::2]) + ops.exp(geometric[:, 1::2])
+        trust = ops.where(whole > 0, 1.0, agreement)
+        variance = ops.mean(ops.square(logits / 2))
+        return Adjustment(found[:, 1::2] - found[:, ::2], trust, variance, ops.zeros(()))
+
+
 class ClassPrior(keras.layers.Layer):
+    """A target's prior in each cell, which is one combination of the nuisances' levels.
+
+    Softmax ignores the mean of a row's logits. Where nuisances are missing, the labelled rows teach
+    that mean the number of their cell, and the other rows' cells are then read from it.
+    """
+
     def __init__(self, cells: int, classes: int, name: str) -> None:
         super().__init__(name=name, dtype="float32")
         self._counts = add_state(self, "counts", (cells, classes))
@@ -202,17 +251,17 @@ class ClassPrior(keras.layers.Layer):
         self._codes = self._spacing * (np.arange(cells, dtype="float32") - (cells - 1) / 2)
         self.built = True
 
-    def adjust(
-        self, mean_logit: Tensor, target: Tensor, cells: Tensor, whole: Tensor
-    ) -> Adjustment:
+    def adjust(self, logits: Tensor, target: Tensor, cells: Tensor, whole: Tensor) -> Adjustment:
         """Count a batch, and say how to adjust its logits.
 
         Args:
-            mean_logit: `(rows, 1)`.
-            target: One-hot classes, and zeros where it is missing.
+            logits: `(rows, classes)`.
+            target: Classes, and -1 where it is missing.
             cells: Each row's shares of the cells. A missing nuisance leaves all its levels open.
             whole: `(rows, 1)`, 1.0 where no nuisance is missing.
         """
+        mean_logit = ops.mean(logits, axis=1, keepdims=True)
+        target = one_hot(target, logits.shape[1])
         labelled = cells * whole
         counts = _counted(self._counts.value, labelled, target, _MEMORY)
         log_prior = _log_prior(counts)
@@ -250,7 +299,8 @@ class ClassPrior(keras.layers.Layer):
         self._guessed_counts.assign(found.counts)
         self._variance.assign(found.variance)
         loss = ops.sum(ops.stop_gradient(found.pull) * (mean_logit - frozen))
-        return Adjustment(found.log_prior, found.trust, loss)
+        spread = ops.mean(ops.square(logits - mean_logit))
+        return Adjustment(found.log_prior, found.trust, spread, loss)
 
     def _guess(self, mean_logit: Tensor, variance: Tensor, before: Tensor) -> Tensor:
         """Each row's probabilities of the cells, which are in proportion to `before` at first."""

@@ -107,3 +107,31 @@ def test_crossed_terms_leave_usable_weights_and_lose_their_links(scarcity):
     for term in terms.T:
         assert abs(y[term].mean() - 0.5) > 0.25
         assert np.average(y[term], weights=weights[term]) == pytest.approx(0.5, abs=0.1)
+
+
+def findings(rows=6000):
+    random = np.random.default_rng(0)
+    site = random.integers(3, size=rows)
+    rates = np.array([[0.4, 0.05, 0.2], [0.1, 0.3, 0.2], [0.05, 0.1, 0.6]])
+    return (random.random((rows, 3)) < rates[site]).astype(float), site
+
+
+def test_one_weight_a_row_unlinks_every_label_of_a_multi_label_target():
+    labels, site = findings()
+    labels[:500, 1] = np.nan
+    weights = balancing_weights(labels, site)
+    assert weights.shape == site.shape and weights.mean() == pytest.approx(1)
+    for label in labels.T:
+        shares = totals(weights, label, site).unstack()
+        assert (shares / shares.sum()).iloc[1].to_numpy() == pytest.approx(np.nanmean(label), 0.15)
+        assert np.ptp((shares / shares.sum()).iloc[1]) < 1e-3
+    named = pd.Series(site).map(dict(enumerate("abc")))[::-1]
+    for same in pd.DataFrame(labels).astype("boolean"), pd.DataFrame(labels).fillna(-1):
+        assert balancing_weights(same, named) == pytest.approx(weights)
+
+
+def test_a_2d_target_that_holds_no_labels_is_refused():
+    labels, site = findings(200)
+    for wrong, message in (2 * labels, "labels of 0 and 1"), (2 * labels - 1, "vary between"):
+        with pytest.raises(ValueError, match=message):
+            balancing_weights(wrong, site)

@@ -277,7 +277,7 @@ def test_the_default_rank_finds_room_or_names_the_remedy(make):
     assert spread_of_means(adapted(make, x, concept)(x), concept) < 1e-4
     with pytest.raises(ValueError, match="max_rank=39"):
         make(max_rank=32).adapt(x, concept)
-    with pytest.raises(ValueError, match="takes all 9 directions.*`rank`"):
+    with pytest.raises(ValueError, match=r"takes all 9 directions.*`rank`"):
         make().adapt(x[:, :9], concept)
 
 

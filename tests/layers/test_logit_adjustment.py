@@ -129,3 +129,36 @@ def test_bad_logits_are_explained():
     for source in keras.Input((2,)), x:
         with pytest.raises(ValueError, match="must not pass through a softmax"):
             layer(keras.layers.Dense(2, "softmax")(source), labels, training=True)
+
+
+def test_each_label_of_a_multi_label_target_is_adjusted_as_a_target_of_its_own():
+    x, labels = draw(2000, labelled=0.8)
+    labels["z"] = np.where(np.arange(2000) % 5, x[:, 0] > 1, -1)
+    both = {"findings": np.c_[labels["y"], labels["z"]], "a": labels["a"]}
+    layer = LogitAdjustment({"findings": 2}, nuisances={"a": 2}, multi_label=True)
+    layer = LogitAdjustment.from_config(layer.get_config())
+    apart = LogitAdjustment({"y": 2, "z": 2}, nuisances={"a": 2})
+    x = tf.constant(x)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        found = layer(x, both, training=True)
+        expected = apart({"y": x[:, 0], "z": x[:, 1]}, labels, training=True)
+        expected = tf.stack([expected["y"], expected["z"]], axis=1)
+    gaps = labels["a"] < 0
+    np.testing.assert_allclose(found[~gaps], expected[~gaps], atol=1e-4)
+    overall = [np.mean(label[label >= 0]) for label in both["findings"][~gaps].T]
+    assert np.abs(special.expit((found - x)[gaps]) - overall).max() < 0.01
+    np.testing.assert_allclose(tape.gradient(found, x), tape.gradient(expected, x), atol=1e-3)
+    assert np.abs(found - x).max() > 2
+
+
+def test_multi_label_targets_must_be_declared_and_hold_labels():
+    x, labels = draw(8)
+    hot = {"y": np.eye(2)[labels["y"]], "a": labels["a"]}
+    with pytest.raises(ValueError, match="multi_label=True"):
+        LogitAdjustment({"y": 2}, nuisances={"a": 2})(x, hot, training=True)
+    layer = LogitAdjustment({"y": 2}, nuisances={"a": 2}, multi_label=True)
+    with pytest.raises(ValueError, match=r"shape \(rows, 2\)"):
+        layer(x, labels, training=True)
+    with pytest.raises(ValueError, match="must be classes of"):
+        layer(x, {**hot, "y": 2 * hot["y"]}, training=True)
