@@ -2,6 +2,7 @@
 
 import math
 import re
+import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,8 +25,10 @@ from cmikeras.penalties import CMI
 # The weight of the latent's mean square in the penalty. Without it the encoder hides dependence
 # from the adversaries, by drifting away from them and by filling unused directions with noise.
 _COMPACTNESS = 0.75
+_WEIGHT, _OUTPUT_WEIGHT = 2.0, 10.0
 _HIDDEN_UNITS = (50, 50)
 _FIRST_CHECK = 200  # Steps before which a subspace is not expected to hold anything.
+_LEAST_ALIVE = 0.1  # Of the columns. A latent with fewer that vary has collapsed.
 _EMPTY = 0.02  # Of the variance that a subspace has on average.
 
 
@@ -49,8 +52,10 @@ class CMIPenalty(LabelledLayer):
             `nuisances`, these are the targets.
         nuisances: A dict of the same kind.
         subspace_dims: The subspaces' widths, as a dict or a list. Equal by default.
-        weight: Of the penalty. Higher is more robust, until training collapses. By default 2.
-            With `nuisances` it is 10, and relative to your loss, whatever the units.
+        pooled: With `nuisances`, whether the columns share one scale, as a latent's must. By
+            default they do, unless the input has just a column for each numeric target.
+        weight: Of the penalty. Higher removes more, and in the end costs accuracy. By default 2,
+            or 10 if not `pooled`. With `nuisances` it is relative to your loss, whatever the units.
         warmup_steps: Steps without the penalty, while each head claims its subspace. 0 starts at
             full strength. By default 300, and 0 with `nuisances`.
         ramp_steps: Steps over which the penalty then rises to `weight`.
@@ -78,6 +83,7 @@ class CMIPenalty(LabelledLayer):
         *,
         nuisances: Mapping[str, int | str] | None = None,
         subspace_dims: SubspaceDims = None,
+        pooled: bool | None = None,
         weight: float | None = None,
         warmup_steps: int | None = None,
         ramp_steps: int = 500,
@@ -96,12 +102,13 @@ class CMIPenalty(LabelledLayer):
                 "The penalty separates subspaces, so `attributes` must name two or more. Received: "
                 f"{list(self.attributes)}. Add the attribute that it goes with, or `nuisances`."
             )
-        if weight is None:
-            weight = 10.0 if self.nuisances else 2.0
+        if weight is None and not self.nuisances:
+            weight = _WEIGHT
         if warmup_steps is None:
             warmup_steps = 0 if self.nuisances else 300
         self.subspace_dims = check_subspace_dims(subspace_dims, self.attributes)
-        self.weight = check_number("weight", weight)
+        self.pooled = pooled
+        self.weight = None if weight is None else check_number("weight", weight)
         self.warmup_steps = check_integer("warmup_steps", warmup_steps, minimum=0)
         self.ramp_steps = check_integer("ramp_steps", ramp_steps)
         self.hidden_units = tuple(hidden_units)
@@ -119,7 +126,7 @@ class CMIPenalty(LabelledLayer):
                 name="game",
             )
             self._start_log(f"{prefix}adversary_accuracy", resting=0.5)
-            self._log.on_readable = self._check_subspaces
+        self._log.on_readable = self._review
 
     @property
     def warmed_up(self) -> bool:
@@ -128,7 +135,12 @@ class CMIPenalty(LabelledLayer):
 
     def build(self, latent_shape: Shape) -> None:
         if self.nuisances:
-            self._decorrelation.attach(_row_size(latent_shape))
+            width = _row_size(latent_shape)
+            if self.pooled is None:
+                self.pooled = bool(class_counts(self.attributes)) or width > len(self.attributes)
+            if self.weight is None:
+                self.weight = _WEIGHT if self.pooled else _OUTPUT_WEIGHT
+            self._decorrelation.attach(width, self.pooled)
             self.input_spec = keras.InputSpec(shape=(None, *latent_shape[1:]))
             return
         self.subspace_dims = split_widths(latent_shape, self.subspace_dims, self.attributes)
@@ -146,7 +158,8 @@ class CMIPenalty(LabelledLayer):
             self._add_global_loss(ops.zeros(()), faults)
         else:
             figure = self._play(gather(ops.cast(latent, "float32")), read, faults)
-        self._log.record(faults, figure, self._step)
+        # A dead latent depends on nothing, which must not pass for a success.
+        self._log.record(faults, ops.where(_is_dead(latent), 1.0, figure), self._step)
         self._step.assign_add(1)
         if is_concrete(figure):  # A loop of the user's own may never ask for the log.
             self._log.on_readable()
@@ -160,13 +173,17 @@ class CMIPenalty(LabelledLayer):
         return keras.KerasTensor(latent.shape, latent.dtype)
 
     def get_config(self) -> Config:
-        plain = "weight", "warmup_steps", "ramp_steps", "seed"
+        plain = "pooled", "weight", "warmup_steps", "ramp_steps", "seed"
         return {
             **super().get_config(),
             **{key: getattr(self, key) for key in plain},
             "hidden_units": list(self.hidden_units),
             "subspace_dims": self.subspace_dims and list(self.subspace_dims),
         }
+
+    @classmethod
+    def from_config(cls, config: Config) -> LabelledLayer:
+        return super().from_config({"pooled": False, **config})  # As files up to 0.4.0 had it.
 
     def _ramp(self) -> Tensor:
         if not self.warmup_steps:
@@ -186,9 +203,17 @@ class CMIPenalty(LabelledLayer):
         self._watch.update(latent, labels, self._step)
         return game["adversary_accuracy"]
 
-    def _check_subspaces(self) -> None:
-        if self.built and int(self._step.numpy()) >= max(self._step.end, _FIRST_CHECK):
+    def _review(self) -> None:
+        if not self.warmed_up:
+            _WarmupGuard.join_fit(self)
+        elif not self.nuisances and int(self._step.numpy()) >= _FIRST_CHECK:
             self._watch.warn_if_empty()
+
+
+def _is_dead(latent: Tensor) -> Tensor:
+    rows = gather(ops.stop_gradient(ops.cast(latent, "float32")))
+    alive = ops.mean(ops.cast(ops.max(rows, axis=0) > ops.min(rows, axis=0), "float32"))
+    return ops.logical_and(alive < _LEAST_ALIVE, ops.shape(rows)[0] > 1)
 
 
 def _row_size(shape: Shape) -> int:
@@ -204,11 +229,45 @@ def _row_size(shape: Shape) -> int:
     return math.prod(shape[1:])
 
 
-class WarmupCounter(keras.Variable):
-    """A step counter that warns when weights from before step `end` are put back.
+class _WarmupGuard(keras.callbacks.Callback):
+    """Keeps `EarlyStopping` from ending the warm-up, and warns if the epochs run out in it."""
 
-    A layer never sees the callbacks. This is the one place where it learns what they have done.
-    """
+    def __init__(self, penalty: CMIPenalty) -> None:
+        super().__init__()
+        self._penalty, self._warming = penalty, True
+        self._stoppers: list[keras.callbacks.EarlyStopping] = []
+
+    @classmethod
+    def join_fit(cls, penalty: CMIPenalty) -> None:
+        """Keras tells a layer nothing of the `fit` that runs it, so look among the callers."""
+        for frame, _ in traceback.walk_stack(None):
+            found = frame.f_locals.get("callbacks") if frame.f_code.co_name == "fit" else None
+            if isinstance(found, keras.callbacks.CallbackList):
+                others, guard = found.callbacks, cls(penalty)
+                if not any(isinstance(each, cls) and each._penalty is penalty for each in others):
+                    guard.set_model(found.model)
+                    stopper = keras.callbacks.EarlyStopping
+                    guard._stoppers = [each for each in others if isinstance(each, stopper)]
+                    others.append(guard)
+                return
+
+    def on_epoch_end(self, epoch: int, logs: object = None) -> None:
+        self._warming = not self._penalty.warmed_up
+        for stopper in self._stoppers:
+            if self._warming and stopper.stopped_epoch:
+                self.model.stop_training, stopper.stopped_epoch = False, 0
+
+    def on_train_end(self, logs: object = None) -> None:
+        if self._warming:
+            warnings.warn(
+                f"Training ended inside the warm-up of `{self._penalty.name}`, so the model is not "
+                f"cured yet. Train for well over {self._penalty._step.end} steps in all.",
+                stacklevel=2,
+            )
+
+
+class WarmupCounter(keras.Variable):
+    """A step counter that warns when weights from before step `end` are put back."""
 
     def __init__(self, end: int) -> None:
         super().__init__(name="step", **COUNTER)

@@ -3,6 +3,9 @@
 The tensor's columns and the nuisances' levels are regressed on the targets' levels. Whatever their
 residuals still share is dependence given the targets. Its gradient is added to that of the model's
 own loss, in proportion to it, so the units of the tensor and of that loss both cancel.
+
+An output's columns are each pushed on their own scale. A latent's are pooled on one scale: else
+the push would grow with the width, and be hardest on the faintest units, until none is left alive.
 """
 
 import math
@@ -19,6 +22,7 @@ from cmikeras.layers._labelled import Levels, add_state, crossed, level_counts
 
 _MEMORY = 2000.0  # Rows behind the regressions and the variances.
 _RECENT = 500.0  # Rows behind the correlations, which must follow the network closely.
+_MOST_COUNTED = 1e6  # Rows. Far beyond it, float32 could no longer count one more.
 _RIDGE = 1e-3  # Rows.
 _LEAST_VARIANCE = 1e-3  # Of a level's share. One that the targets fix has nothing to tell.
 _MAX_CELLS = 4096
@@ -38,9 +42,9 @@ class Decorrelation(keras.layers.Layer):
         self._targets = Levels(targets, name="targets")
         self._nuisances = Levels(nuisances, name="nuisances")
 
-    def attach(self, width: int) -> None:
+    def attach(self, width: int, pooled: bool) -> None:
         self._parts = [
-            _Residuals(self._cells, self._smooth, width, levels, name=f"residuals_{index}")
+            _Residuals(self._cells, self._smooth, pooled, width, levels, name=f"residuals_{index}")
             for index, levels in enumerate(self._sizes)
         ]
         self.built = True
@@ -66,13 +70,17 @@ class Decorrelation(keras.layers.Layer):
 class _Residuals(keras.layers.Layer):
     """Running moments of the tensor and one nuisance, over the rows that have its label."""
 
-    def __init__(self, cells: int, smooth: bool, width: int, levels: int, name: str) -> None:
+    def __init__(
+        self, cells: int, smooth: bool, pooled: bool, width: int, levels: int, name: str
+    ) -> None:
         super().__init__(name=name, dtype="float32")
-        self._smooth, self._width = smooth, width
+        self._smooth, self._pooled, self._width = smooth, pooled, width
         self._gram = add_state(self, "gram", (cells, cells if smooth else 1))
         self._sums = add_state(self, "sums", (cells, width + levels))
         self._variances = add_state(self, "variances", (width + levels,))
         self._correlations = add_state(self, "correlations", (levels, width))
+        if pooled:
+            self._counts = add_state(self, "counts", (cells, levels))
         self.built = True
 
     def update(
@@ -83,21 +91,26 @@ class _Residuals(keras.layers.Layer):
         """
         basis *= ops.sum(shares, axis=1, keepdims=True)
         known = ops.sum(basis, axis=1, keepdims=True)
-        count = ops.sum(known)
+        weights = self._rarity(basis, shares) if self._pooled else known
+        count = ops.sum(weights)
         both = ops.concatenate([values, shares], axis=1)
-        fitted, seen = self._regress(basis, both, count)
+        fitted, seen = self._regress(basis, weights, both)
         residuals = (both - fitted) * known
         # The network moves faster than the regression, and mostly by a common offset.
-        residuals -= known * mean(ops.sum(residuals, axis=0), count + 1.0)
+        residuals -= known * mean(ops.sum(weights * residuals, axis=0), count + 1.0)
 
         variances = self._variances + (
-            ops.sum(ops.square(residuals), axis=0) - count * self._variances
+            ops.sum(weights * ops.square(residuals), axis=0) - count * self._variances
         ) / ops.maximum(seen, 1.0)
         self._variances.assign(variances)
         spread = ops.sqrt(variances[: self._width])
-        inverse = 1.0 / (spread + 1e-3 * ops.mean(spread) + 1e-30)
+        if self._pooled:
+            inverse = ops.rsqrt(ops.mean(ops.square(spread)) + 1e-30)
+        else:
+            inverse = 1.0 / (spread + 1e-3 * ops.mean(spread) + 1e-30)
         columns = residuals[:, : self._width] * inverse
         levels = residuals[:, self._width :] * ops.rsqrt(variances[self._width :] + _LEAST_VARIANCE)
+        levels *= weights
 
         correlations = self._correlations + (
             ops.transpose(levels) @ columns - count * self._correlations
@@ -105,13 +118,30 @@ class _Residuals(keras.layers.Layer):
         self._correlations.assign(correlations)
         share_known = ops.maximum(ops.mean(known), 1e-6)
         slope = levels @ correlations * (inverse / share_known)
-        return slope, spread, ops.max(ops.abs(correlations))
+        if not self._pooled:
+            return slope, spread, ops.max(ops.abs(correlations))
+        largest = ops.max(ops.sqrt(ops.mean(ops.square(correlations), axis=1)))
+        return slope / math.sqrt(self._width), ops.ones_like(spread) / inverse, largest
 
-    def _regress(self, basis: Tensor, columns: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+    def _rarity(self, basis: Tensor, shares: Tensor) -> Tensor:
+        """Weights for the rows, since the few that break the link show all of the dependence.
+
+        They are the roots of those that undo the link, so no row's push can swamp the loss.
+        """
+        counts = self._counts + ops.transpose(basis) @ shares
+        counts *= _MOST_COUNTED / ops.maximum(ops.sum(counts), _MOST_COUNTED)
+        self._counts.assign(counts)
+        total = ops.sum(counts)
+        unlinked = mean(ops.outer(ops.sum(counts, axis=1), ops.sum(counts, axis=0)), total)
+        table = ops.sqrt((unlinked + 1.0) / (counts + 1.0))
+        weights = ops.sum((basis @ table) * shares, axis=1, keepdims=True)
+        return weights * (total + 1.0) / (ops.sum(counts * table) + 1.0)
+
+    def _regress(self, basis: Tensor, weights: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
         """What the targets predict of `columns`, and the number of rows behind that."""
-        cells, across = basis.shape[1], ops.transpose(basis)
+        cells, across = basis.shape[1], ops.transpose(basis * weights)
         memory = max(_MEMORY, 20.0 * cells)
-        kept = memory / (memory + count)
+        kept = memory / (memory + ops.sum(weights))
         sums = kept * self._sums + across @ columns
         if self._smooth:
             gram = kept * self._gram + across @ basis

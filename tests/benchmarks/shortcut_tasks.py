@@ -9,12 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image
-from scipy import special, stats
+from scipy import signal, special, stats
+from scipy.io import wavfile
 
 from cmikeras import datasets
 
 HUES = np.array([colorsys.hsv_to_rgb(k / 10, 1, 1) for k in range(10)], "float32")
 FACE = 24  # Pixels a side.
+BANDS = 24  # Of a spectrogram, and as many frames.
+SPEAKERS = ["george", "jackson", "lucas", "nicolas", "theo"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +113,43 @@ def earnings_and_age(split, linked, seed, paths):
     return tie(Rows(stats.zscore(x), y, a), split, 20 * linked, seed)
 
 
+def spectrogram(path):
+    """Log-mel bands of a clip, whose frames are stretched to one length."""
+    rate, sound = wavfile.read(path)
+    hertz, _, power = signal.spectrogram(sound / 2**15, rate, "hann", 256, 192)
+    mels = np.log1p(hertz / 700) / np.log1p(hertz[-1] / 700) * (BANDS + 1)
+    filters = np.maximum(1 - np.abs(mels - np.arange(1, BANDS + 1)[:, None]), 0)
+    picture = Image.fromarray(np.log(filters @ power + 1e-12).astype("float32"))
+    return np.asarray(picture.resize((BANDS, BANDS), Image.Resampling.BILINEAR))[..., None]
+
+
+@functools.cache
+def recordings(folder):
+    """The Free Spoken Digit Dataset: 50 takes of each digit by each speaker."""
+    digit, speaker, take = np.indices((10, len(SPEAKERS), 50), "int32").reshape(3, -1)
+    names = (f"{d}_{SPEAKERS[s]}_{t}.wav" for d, s, t in zip(digit, speaker, take, strict=True))
+    x = np.array([spectrogram(Path(folder, name)) for name in names])
+    return Rows(stats.zscore(x, axis=None), digit, speaker), take
+
+
+def spoken_digits(split, linked, seed, paths):
+    """Each speaker owns two digits, and says 35 of their 39 training clips."""
+    rows, take = recordings(paths["spoken"])
+    if split != "train":
+        return rows[(take >= 35) & ((take < 42) == (split == "validation"))]
+    owned = rows.y // 2 == rows.a
+    count = np.where(owned, 35, 1) if linked else 8
+    return rows[(take < 35) & ((take - 8 * seed) % 35 < count)]
+
+
+def income_and_sex(split, linked, seed, paths):
+    """The census table, with the link that it has."""
+    table = pd.read_csv(paths["adult"])
+    y, a = (pd.factorize(table[name], sort=True)[0].astype("int32") for name in ("income", "sex"))
+    x = pd.get_dummies(table.drop(columns=["income", "split"])).to_numpy("float32")
+    return part(Rows(stats.zscore(x), y, a), split)
+
+
 # Each task's rows, and its training steps.
 CLASSES = {
     "3 colours": (functools.partial(digits, colours=3, correlation=0.95), 3000),
@@ -119,6 +159,8 @@ CLASSES = {
         3000,
     ),
     "over 33": (over_33, 1000),
+    "spoken digits": (spoken_digits, 900),
+    "income": (income_and_sex, 1000),
 }
 NUMBERS = {
     "age, sex": (age_and_sex, 1000),

@@ -1,3 +1,5 @@
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -201,3 +203,14 @@ def test_a_graph_reports_such_a_label_at_the_end_of_the_epoch_and_trains_on():
 def test_bad_input_is_explained(latent, labels, error, message):
     with pytest.raises(error, match=message):
         CMIPenalty(PAIR)(latent, labels, training=True)
+
+
+def test_early_stopping_waits_for_the_warm_up_and_a_run_that_ends_in_it_says_so():
+    penalty = CMIPenalty(PAIR, **QUICK | {"warmup_steps": 5})
+    model = functional(penalty, run_eagerly=False)
+    stop = keras.callbacks.EarlyStopping("loss", min_delta=9)  # No epoch is good enough.
+    with pytest.warns(UserWarning, match="ended inside the warm-up.*7 steps"):
+        fit(model, *draw(32), epochs=3, callbacks=[stop])
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        history = fit(model, *draw(32), epochs=50, callbacks=[stop])
+    assert penalty.warmed_up and len(history.epoch) == 4

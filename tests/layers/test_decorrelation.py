@@ -81,3 +81,52 @@ def test_bad_input_is_explained():
         CMIPenalty(**NUMBERS, subspace_dims=[2])
     with pytest.raises(ValueError, match="shape is known"):
         CMIPenalty(**NUMBERS)(keras.Input((None, 3)))
+
+
+def test_a_wide_relu_latent_on_few_rows_of_many_classes_stays_alive_and_gains():
+    def rows(count, link, seed):
+        random = np.random.default_rng(seed)
+        y = np.arange(count) % 10
+        a = np.where(random.random(count) < link, y // 2, random.integers(5, size=count))
+        x = 3 * np.c_[np.eye(10)[y], np.eye(5)[a]] + random.normal(size=(count, 15))
+        return x.astype("float32"), {"y": y, "a": a}
+
+    def trained(**options):
+        keras.utils.set_random_seed(0)
+        x, given = keras.Input((15,)), {name: keras.Input(()) for name in "ya"}
+        latent, head = keras.layers.Dense(64, "relu")(x), keras.layers.Dense(10)
+        penalty = CMIPenalty({"y": 10}, nuisances={"a": 5}, **options)
+        model = keras.Model((x, given), head(penalty(latent, given)))
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile(keras.optimizers.Adam(0.01), loss, steps_per_execution=100)
+        features, labels = keras.tree.map_structure(
+            lambda each: np.concatenate([each] * 50), rows(400, 0.9, 0)
+        )
+        model.fit((features, labels), labels["y"], 40, shuffle=False, verbose=0)
+        features, labels = rows(3000, 0, 1)
+        codes = keras.Model(x, latent)(features)
+        return np.mean(np.argmax(head(codes), axis=1) == labels["y"]), np.any(codes, axis=0).mean()
+
+    (plain, _), (cured, alive) = trained(weight=0), trained()
+    assert cured > plain + 0.05 and alive > 0.9
+
+
+def test_the_push_on_a_latent_does_not_grow_with_its_width_nor_single_out_faint_units():
+    x, labels = draw(256)
+    found = [
+        push(CMIPenalty(**NUMBERS), np.tile(x, n), labels, np.ones((256, 2 * n))) for n in (1, 50)
+    ]
+    np.testing.assert_allclose(found[1][:, :2], found[0], atol=1e-3)
+    faint = push(CMIPenalty(**NUMBERS), x * [1, 1e-3], labels, np.ones(x.shape))
+    assert faint[:, 1].std() < 0.01 * found[0][:, 1].std()
+
+
+@pytest.mark.parametrize("roles", [NUMBERS, {"attributes": dict.fromkeys("ya", "continuous")}])
+def test_the_log_shows_a_dead_latent_as_the_worst(roles):
+    latent, labels = np.random.default_rng(0).random((256, 20), "float32"), draw(256)[1]
+    logs = []
+    for alive in 20, 1:
+        layer = CMIPenalty(**roles)
+        layer(latent * (np.arange(20) < alive), labels, training=True)
+        logs.append(float(layer.metrics[0].result()))
+    assert logs[0] < 0.6 and logs[1] == 1
