@@ -1,6 +1,5 @@
 """Inside a training step: what GPUs and replicas need, and the labels as tensors."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 
@@ -26,20 +25,6 @@ def grow_gpu_memory() -> None:
 def whole_batch(size: int, replicas: int) -> int:
     """`size`, rounded up until the replicas get equal shares."""
     return size + -size % replicas
-
-
-def exact_product(rows: Tensor, matrix: Tensor) -> Tensor:
-    """`rows @ matrix` on the last axis, spared the 10-bit mantissa that GPUs multiply with."""
-    precision: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-    dtype = keras.backend.standardize_dtype(rows.dtype)
-    if keras.config.backend() == "jax":
-        import jax
-
-        precision = jax.default_matmul_precision("highest")
-    elif keras.config.backend() == "tensorflow":  # Its only switch is for the whole process.
-        rows, matrix = ops.cast(rows, "float64"), ops.cast(matrix, "float64")
-    with precision:
-        return ops.cast(ops.tensordot(rows, matrix, axes=1), dtype)
 
 
 def is_concrete(tensor: Tensor) -> bool:

@@ -11,11 +11,24 @@ import keras
 import numpy as np
 from keras import ops
 
-from cmikeras._core.attributes import Attributes, class_counts
+from cmikeras._core.attributes import (
+    Attributes,
+    SubspaceDims,
+    check_subspace_dims,
+    class_counts,
+    split,
+    split_widths,
+)
 from cmikeras._core.checks import check_integer, check_number, check_seed
-from cmikeras._core.devices import gather, is_concrete
-from cmikeras._core.label_tensors import Tensors, known_rows, mean, one_hot, standardise
-from cmikeras._core.latent import SubspaceDims, check_subspace_dims, split, split_widths
+from cmikeras._core.devices import (
+    Tensors,
+    gather,
+    is_concrete,
+    known_rows,
+    mean,
+    one_hot,
+    standardise,
+)
 from cmikeras._core.shuffling import COUNTER
 from cmikeras._core.types import ArrayLike, Config, Shape, Tensor
 from cmikeras.layers._decorrelation import Decorrelation

@@ -9,8 +9,7 @@ import numpy as np
 from keras import ops
 
 from cmikeras._core.attributes import CONTINUOUS, Attributes, check_attributes, check_names
-from cmikeras._core.devices import is_concrete, local_replicas
-from cmikeras._core.label_tensors import Tensors, one_hot, read_labels
+from cmikeras._core.devices import Tensors, is_concrete, local_replicas, one_hot, read_labels
 from cmikeras._core.types import Config, Shape, Tensor
 
 Given = Mapping[str, Tensor] | None  # The labels, as the user passes them.

@@ -10,8 +10,7 @@ from keras import ops
 
 from cmikeras._core.attributes import Attributes, class_counts, layer_name
 from cmikeras._core.checks import check_number
-from cmikeras._core.devices import gather, own_share
-from cmikeras._core.label_tensors import Tensors, mean, one_hot
+from cmikeras._core.devices import Tensors, gather, mean, one_hot, own_share
 from cmikeras._core.prior import IMPOSSIBLE
 from cmikeras._core.types import Config, Shape, Tensor
 from cmikeras.layers._labelled import Given, LabelledLayer, Levels, add_state, crossed, level_counts
