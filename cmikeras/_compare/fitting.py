@@ -25,8 +25,7 @@ from tqdm import tqdm
 from cmikeras import __version__
 from cmikeras._compare.methods import Candidate, for_trees
 from cmikeras._compare.planning import Plan
-from cmikeras._core.code import code_digest
-from cmikeras._core.runs import file_once, fingerprint, run_key
+from cmikeras._core.runs import code_digest, file_once, fingerprint, run_key
 from cmikeras._core.types import ArrayLike, Config
 from cmikeras._data.rows import Subset, whole
 from cmikeras._data.task import Target

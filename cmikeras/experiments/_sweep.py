@@ -14,9 +14,8 @@ import pandas as pd
 from tqdm import tqdm
 
 from cmikeras._core.checks import check_integer
-from cmikeras._core.code import code_digest
 from cmikeras._core.devices import grow_gpu_memory
-from cmikeras._core.runs import run_once
+from cmikeras._core.runs import code_digest, run_once
 from cmikeras._core.types import Config, FilePath
 
 Grid = Mapping[str, Sequence[object]] | Sequence[Mapping[str, object]]
