@@ -18,6 +18,7 @@ from cmikeras._features.preprocessor import Preprocessor
 from cmikeras._features.ranges import blurred
 
 _BINS, _ALL_BINS = 32, 2048  # For one number, and for all together.
+_ROWS_A_BIN = 8  # With fewer, a number stays a straight line.
 _SAMPLE = 20_000  # Rows that place the bins.
 _HIDDEN = 64
 _BINNED_VECTOR = 16  # A longer one is an embedding.
@@ -82,9 +83,10 @@ class TableNet:
                 unit = np.sqrt(feature.embedded) * (sample.std(axis=0) + 1e-6)
                 self._embedded.add(embedding, sample.mean(axis=0), unit)
                 self._bags.append((slice(place.start + feature.embedded, place.stop), size))
+        bins = int(np.clip(min(_ALL_BINS, len(rows) // _ROWS_A_BIN) // max(len(numbers), 1), 2, _BINS))
         for column in numbers:
-            values, bins = x[rows, column], int(np.clip(_ALL_BINS // len(numbers), 2, _BINS))
-            edges = _edges(values, bins, _steps(values, wanted, bins))
+            values = x[rows, column]
+            edges = _edges(values, bins, _steps(values, wanted, bins) if bins > 2 else [])
             self._bins.add(column, edges[:-1], np.diff(edges))
 
     def build(self, latent: int, *, seed: int) -> keras.Sequential:

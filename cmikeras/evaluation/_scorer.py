@@ -11,6 +11,7 @@ from cmikeras.evaluation._intervals import Estimate, seed_margin, widen, wilson
 
 # Added to each group's sum of squares, since a few rows that all agree prove no certainty.
 PRIOR_SQUARES = 1.0
+_CLOSE = 0.16  # The tail of one standard error.
 _NEGLIGIBLE_SHARE = 0.01  # Of a mix, that empty groups may hold before its accuracy is unknown.
 
 
@@ -99,13 +100,15 @@ class GroupScores:
 
     def worst(self, among: np.ndarray | slice = slice(None)) -> Estimate:
         """Each seed's lowest known group, averaged. The interval's low end covers unknown ones."""
-        # The lowest of many estimates is too low by luck, so the high end is taken further out.
         rivals = self.known if self.known.any() else self.count > 0
         lows = np.nan_to_num(wilson(self.accuracy, self._effective, self.tail)[0])
-        low = lows[:, among].min(axis=1).mean()
-        highs = wilson(self.accuracy, self._effective, self.tail / rivals.sum())[1]
-        lowest = self.accuracy[:, rivals].min(axis=1)
-        high = highs[:, rivals].min(axis=1).mean()
+        low, lowest = lows[:, among].min(axis=1).mean(), self.accuracy[:, rivals].min(axis=1)
+        # The lowest of several close estimates is too low by luck. So the high end is taken further
+        # out, but with most of the low end's share of the errors, which that then hardly needs.
+        reach = wilson(self.accuracy, self._effective, _CLOSE)[1][:, rivals].min(axis=1).mean()
+        close = np.sum(lows.mean(axis=0)[rivals] <= reach)
+        tail = self.tail * min(1.6 / max(close, 1), 1)
+        high = wilson(self.accuracy, self._effective, tail)[1][:, rivals].min(axis=1).mean()
         low, high = widen(lowest.mean(), low, high, seed_margin(lowest, self.tail))
         return Estimate(
             float(lowest.mean()) if self.known.any() else math.nan, float(low), float(high)

@@ -1,9 +1,9 @@
-"""Time the default `compare` against release 0.3.0, and a numeric target against classes.
+"""Time the default `compare` against release 0.4.0, and at ten times the rows or 1,000 levels.
 
-python tests/benchmarks/bench_compare.py adult.csv.gz [CELEBA_FOLDER ENCODER] [OPTIONS]
+python tests/benchmarks/bench_compare.py adult.csv.gz HMDA.csv
 
 Run it in a clone, on a quiet machine. Each comparison is a whole new process, with its imports and
-its report. CelebA's embeddings must be in the cache, so run that part twice.
+its report.
 """
 
 import argparse
@@ -17,16 +17,25 @@ import time
 from pathlib import Path
 from statistics import median
 
-RELEASE = "6b1b78e"
+import numpy as np
+import pandas as pd
+
+RELEASE = "3878e0a"
 ROOT = Path(__file__).resolve().parents[2]
-METHODS = "base,mi,cmi,weights,logits,dro,dfr,cmi+logits"
 
 
-def numeric_census(path):
-    import pandas as pd
-
-    table = pd.read_csv(path)
-    return table[[*table.select_dtypes("number"), "income", "sex", "split"]]
+def drawn(path, rows, levels):
+    random = np.random.default_rng(0)
+    site = random.integers(levels, size=rows)
+    y = (random.random(rows) < np.where(site % 2, 0.8, 0.2)).astype(int)
+    x = (
+        random.normal(size=(rows, 10))
+        + np.eye(10)[0] * y[:, None]
+        + np.eye(10)[1] * (site % 2)[:, None]
+    )
+    table = pd.DataFrame(x.round(3)).add_prefix("x").assign(y=y, site=[f"s{each}" for each in site])
+    table.to_csv(path, index=False)
+    return path, "--target=y", "--nuisance=site", "--cv=5"
 
 
 def timed(command, **options):
@@ -37,7 +46,7 @@ def timed(command, **options):
 
 def compare(source, *arguments):
     """The command's seconds and peak megabytes, with the package from `source`."""
-    environment = {**os.environ, "PYTHONPATH": str(source), "CMIKERAS_PRECISION": "float32"}
+    environment = {**os.environ, "PYTHONPATH": str(source)}
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "cmikeras", "compare", *map(str, arguments), "--quiet"]
         start = time.perf_counter()
@@ -48,7 +57,12 @@ def compare(source, *arguments):
 
 
 def report(name, first, second):
-    print(f"{name}: {first[0]:.1f} s against {second[0]:.1f} s, ratio {first[0] / second[0]:.2f}")
+    seconds, megabytes = zip(first, second, strict=True)
+    print(
+        f"{name}: {seconds[0]:.1f} s against {seconds[1]:.1f} s, ratio {np.divide(*seconds):.2f}; "
+        f"{megabytes[0]:.0f} MB against {megabytes[1]:.0f} MB",
+        flush=True,
+    )
 
 
 def start_times():
@@ -62,41 +76,26 @@ def start_times():
 
 
 def main():
-    import pandas as pd
-
     parser = argparse.ArgumentParser()
-    parser.add_argument("census", type=lambda path: Path(path).resolve())
-    parser.add_argument("celeba", nargs="?", type=lambda path: Path(path).resolve())
-    parser.add_argument("encoder", nargs="?", default="hf://facebook/dinov2-small")
-    parser.add_argument("--image-size", default=112, help="A smaller one is quicker to embed.")
-    parser.add_argument("--memory", action="store_true")
+    for name in ("census", "mortgages"):
+        parser.add_argument(name, type=lambda path: Path(path).resolve())
     given = parser.parse_args()
-    jobs = {"Census": [given.census, "--target=income", "--nuisance=sex"]}
-    if given.celeba:
-        jobs["CelebA"] = [
-            given.celeba / "img_align_celeba",
-            f"--labels={given.celeba / 'list_attr_celeba.txt'}",
-            f"--split={given.celeba / 'list_eval_partition.txt'}",
-            f"--encoder={given.encoder}",
-            f"--image-size={given.image_size}",
-            *("--target=Blond_Hair", "--nuisance=Male"),
-        ]
+    jobs = {
+        "Census": [given.census, "--target=income", "--nuisance=sex"],
+        "Mortgages": [given.mortgages, "--target=deny", "--nuisance=afam"],
+    }
     with tempfile.TemporaryDirectory() as folder:
-        archive = Path(folder, "release.zip")
+        archive, table = Path(folder, "release.zip"), Path(folder, "drawn.csv")
         subprocess.run(["git", "archive", "-o", archive, RELEASE, "cmikeras"], cwd=ROOT, check=True)
         shutil.unpack_archive(archive, folder)
+        subprocess.run(
+            [sys.executable, "-m", "compileall", "-q", folder, ROOT / "cmikeras"], check=True
+        )
         for name, job in jobs.items():
-            report(f"{name}, 0.3.0 against now", compare(folder, *job), compare(ROOT, *job))
-        people, table = pd.read_csv(given.census), Path(folder, "hours.csv")
-        people.assign(long=people.hours_per_week > 40).to_csv(table, index=False)
-        hours = compare(ROOT, table, "--target=hours_per_week", "--ignore=long", "--nuisance=sex")
-        long = compare(ROOT, table, "--target=long", "--ignore=hours_per_week", "--nuisance=sex")
-        report("Hours a week as a number against two classes", hours, long)
-        if given.memory:
-            numeric_census(given.census).to_csv(table, index=False)
-            job = [table, "--attributes=income,sex", f"--methods={METHODS}", "--encoder=mlp"]
-            few, many = (compare(ROOT, *job, f"--seeds={seeds}")[1] for seeds in (1, 12))
-            print(f"Peak after 8 runs {few:.0f} MB, after 96 {many:.0f} MB: {many / few:.3f}")
+            report(f"{name}, now against 0.4.0", compare(ROOT, *job), compare(folder, *job))
+        small = compare(ROOT, *drawn(table, 20_000, 2))
+        report("200,000 rows against 20,000", compare(ROOT, *drawn(table, 200_000, 2)), small)
+        report("1,000 levels against 2", compare(ROOT, *drawn(table, 20_000, 1000)), small)
     start_times()
 
 

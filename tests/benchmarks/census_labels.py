@@ -65,7 +65,8 @@ def in_new_mixes(people, out):
     model = cmikeras.compare(people.drop(test.index), out=out, overwrite=True, **roles).model
     served = Served.read(model)
     reference = served.reference
-    logits = served.all_logits(read_new_rows(test, served.card).prepared(served.card))
+    x = read_new_rows(test, served.card).prepared(served.card)
+    logits, own = served.all_logits(x), served.votes(served.own_logits(x))
     group, random = test.groupby(["income", "sex"]).ngroup().to_numpy(), np.random.default_rng(0)
     training = reference.training_mix
     kinds = {
@@ -81,7 +82,12 @@ def in_new_mixes(people, out):
         new = select(logits, random.choice(len(group), ROWS, p=chances))
         mix = estimate_mix(reference, new)
         table = mix_table(reference, new, mix, ["income"])
-        outputs = logits, trained, reference.under(logits, mix.shares)
+        outputs = (
+            own,
+            reference.under(logits, np.full(4, 0.25)),
+            trained,
+            reference.under(logits, mix.shares),
+        )
         accuracy = [chances @ (each["income"].argmax(axis=1) == group // 2) for each in outputs]
         _, low, high = table.attrs["accuracy"].get("estimate", (np.nan,) * 3)
         records.append(
@@ -91,7 +97,7 @@ def in_new_mixes(people, out):
                 "share_error": np.abs(mix.shares - shares).mean(),
                 "shares_covered": np.mean((table.low <= shares) & (shares <= table.high)),
                 "width": np.mean(table.high - table.low),
-                "accuracy_covered": low <= accuracy[2] <= high,
+                "accuracy_covered": low <= accuracy[-1] <= high,
                 "false_alarms": not mix.explained,
             }
         )
@@ -105,8 +111,7 @@ def main(path, runs, results=None):
         mixed = in_new_mixes(people, Path(runs, "mixes"))
     settings = {
         "census_labels": "compare's defaults; the share is of the training rows that keep their "
-        "sex; the worst group's test accuracy; `boosted trees` impute it (a mean of three seeds), "
-        "and `trees` are compare's own reference",
+        "sex; the worst group's test accuracy; `boosted trees` impute it (a mean of three seeds)",
         "census_mixes": f"the joint model with all labels; for each mix, {DRAWS} draws of {ROWS} "
         "from the half of the test rows that compare never saw; accuracy on that half, reweighted",
     }

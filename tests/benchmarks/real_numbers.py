@@ -6,17 +6,14 @@ DATA is as for `real_data.py`. A row is kept with probability sigmoid(s u v), wh
 ranks of target and nuisance, from -1 to 1. A quarter of the rows is set aside first, and `predict`
 is scored on those, weighted by that probability for s, 0 and -s, with each label's own
 distribution kept as in training. The peer is the best on validation of ridge regressions and, on
-tables, boosted trees, with weights by quartile or from `balancing_weights`.
+tables, boosted trees, with `balancing_weights`.
 Figures are means of 3 draws.
 """
 
 import numpy as np
 import pandas as pd
-from cmikeras._data.errors import worst_error
-from cmikeras._entrants.regression import balancing
 from PIL import Image
-from real_data import LEAVES, run_all
-from real_tasks import peer_inputs, read, utk_faces
+from real_tasks import peer_inputs, read, run_all, utk_faces
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
@@ -25,7 +22,7 @@ from sklego.datasets import load_abalone
 import cmikeras
 
 DRAWS, MIXES = 3, {"as_trained": 1, "uncorrelated": 0, "reversed": -1}
-PENALTIES = 10.0 ** np.arange(6)
+PENALTIES, LEAVES = 10.0 ** np.arange(6), (4, 31)
 
 
 def faces(folder, nuisance):
@@ -74,21 +71,24 @@ def take(x, rows):
     return x.iloc[rows] if isinstance(x, pd.DataFrame) else x[rows]
 
 
-def best_peer(task, x, seen, labels):
-    """Its guesses for all rows of `x`, of which `compare` had `seen`."""
-    train, y = seen[task.split["train"]], labels.iloc[:, 0].to_numpy()
-    for_trees, for_lines = peer_inputs(x, train)
-    fine = cmikeras.balancing_weights(y[train].astype(float), labels.iloc[train, 1])
-    found = []
-    for weights in (fine, balancing(task, task.split["train"])):
-        for penalty in PENALTIES:
-            ridge = Ridge(penalty).fit(for_lines[train], y[train], weights)
-            found.append(ridge.predict(for_lines))
-        for leaves in LEAVES if isinstance(x, pd.DataFrame) else ():
-            trees = HistGradientBoostingRegressor(max_leaf_nodes=leaves, random_state=0)
-            found.append(trees.fit(for_trees.iloc[train], y[train], weights).predict(for_trees))
-    held, name = seen[task.measured("validation")], labels.columns[0]
-    return min(found, key=lambda guesses: worst_error(task, {name: guesses[held, None]}))
+def best_peer(x, seen, labels):
+    """Its guesses for all rows of `x`. A fifth of those `seen` choose it, and all then train it."""
+    y, is_held = labels.iloc[:, 0].to_numpy(float), np.arange(len(seen)) % 5 == 0
+    weights = cmikeras.balancing_weights(y[seen], labels.iloc[seen, 1], numeric=True)
+    for_trees, for_lines = peer_inputs(x, seen)
+    models = [(Ridge(penalty), for_lines) for penalty in PENALTIES]
+    for leaves in LEAVES if isinstance(x, pd.DataFrame) else ():
+        models.append(
+            (HistGradientBoostingRegressor(max_leaf_nodes=leaves, random_state=0), for_trees)
+        )
+
+    def guesses(model, inputs, kept):
+        return model.fit(take(inputs, seen[kept]), y[seen[kept]], weights[kept]).predict(inputs)
+
+    def loss(pair):
+        return np.square(guesses(*pair, ~is_held) - y)[seen[is_held]] @ weights[is_held]
+
+    return guesses(*min(models, key=loss), slice(None))
 
 
 def shifted(u, v, strength, sign):
@@ -113,7 +113,7 @@ def one_draw(x, labels, strength, seed, out):
     guesses = {"saved": cmikeras.predict(result.model, x)[target].to_numpy()}
     base = cmikeras.compare(*given, out=out, methods="base", **options)  # It reuses the runs.
     guesses["base"] = cmikeras.predict(base.model, x)[target].to_numpy()
-    guesses["peer"] = best_peer(result._verdict.task, x, seen, labels)
+    guesses["peer"] = best_peer(x, seen, labels)
     codes = labels.iloc[seen].apply(
         lambda column: pd.factorize(column, sort=True)[0] if column.dtype == "str" else column
     )
@@ -132,7 +132,7 @@ def measure(name, folder, out):
     x, labels = make(folder)
     draws = [one_draw(x, labels, strength, seed, out / str(seed)) for seed in range(DRAWS)]
     figures, methods = zip(*draws, strict=True)
-    return {"task": name, "methods": " ".join(methods), **pd.DataFrame(figures).mean().to_dict()}
+    return [{"task": name, "methods": " ".join(methods), **pd.DataFrame(figures).mean().to_dict()}]
 
 
 if __name__ == "__main__":

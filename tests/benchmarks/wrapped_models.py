@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from oxonfair import DataDict, FairPredictor, group_metrics
 from real_tasks import TABLES, run_all
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
@@ -27,6 +27,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from cmikeras.estimators import JointClassifier, ThresholdClassifier
 
+FITS = {}
 MISSED = 5  # What it costs to miss the rarest class. The others cost 1.
 COLUMNS = make_column_transformer(
     (
@@ -61,17 +62,35 @@ def oxonfair(model, x, y, nuisance, new):
     return np.asarray(fair.predict(np.hstack(later)))
 
 
+class Remembered(ClassifierMixin, BaseEstimator):
+    """It is fitted once for the same rows, so that the three decisions share their models."""
+
+    def __init__(self, estimator):
+        self.estimator = estimator
+
+    def fit(self, x, y):
+        key = (x.shape, x[::7].sum(), y.tobytes())
+        if key not in FITS:
+            FITS[key] = clone(self.estimator).fit(x, y)
+        self.model_, self.classes_ = FITS[key], FITS[key].classes_
+        return self
+
+    def predict_proba(self, x):
+        return self.model_.predict_proba(x)
+
+
 def one_fold(model, x, y, nuisance, new, costs):
     """Each method's decisions, and the probabilities of the default one."""
-    start = time.perf_counter()
-    plain = clone(model).fit(x, y)
-    middle = time.perf_counter()
-    joint = JointClassifier(model).fit(x, y, nuisance=nuisance)
-    seconds = middle - start, time.perf_counter() - middle
+    FITS.clear()
     weights = compute_sample_weight("balanced", 100 * y + nuisance)
+    weighted, start = clone(model).fit(x, y, sample_weight=weights), time.process_time()
+    plain, middle = clone(model).fit(x, y), time.process_time()
+    model = Remembered(model)
+    joint = JointClassifier(model).fit(x, y, nuisance=nuisance)
+    seconds = middle - start, time.process_time() - middle
     fitted = {
         "plain": plain,
-        "weights": clone(model).fit(x, y, sample_weight=weights),
+        "weights": weighted,
         "threshold": ThresholdClassifier(model).fit(x, y, nuisance=nuisance),
         "joint": joint,
         "even_out": JointClassifier(model, even_out=True).fit(x, y, nuisance=nuisance),
