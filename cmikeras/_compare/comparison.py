@@ -8,12 +8,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 import keras
+import numpy as np
 import pyarrow as pa
 from sklearn.base import BaseEstimator
 
 from cmikeras._compare import fitting, planning
 from cmikeras._compare.digits import digit_task
-from cmikeras._compare.inferred import check_discover, infer_groups, inferred_recommendation
+from cmikeras._compare.inferred import (
+    Inferred,
+    check_discover,
+    infer_groups,
+    inferred_recommendation,
+)
 from cmikeras._compare.methods import Wanted, as_pairs, choose_methods
 from cmikeras._compare.reading import Reading, read, with_masked_terms
 from cmikeras._compare.report import MODEL, Comparison, check_folder, summarise, write_outputs
@@ -24,6 +30,7 @@ from cmikeras._core.files import remove_leftovers
 from cmikeras._core.methods import BALANCED, BASELINE
 from cmikeras._core.types import ArrayLike, Config, FilePath
 from cmikeras._data.sources import LabelSource, open_sources
+from cmikeras._data.task import Task
 from cmikeras._encoders.choice import image_shape, open_encoder
 from cmikeras._encoders.preparation import Backbone
 from cmikeras._features.masking import Terms, read_terms
@@ -125,7 +132,8 @@ def compare(
             verdict then go by cost.
         even_out: Whether each group gets a decision rule of its own, so that the inferred nuisance
             moves decisions on purpose. By default one rule serves everybody.
-        seeds: Runs of each network, which are averaged. By default 3, and 1 for a large one.
+        seeds: Runs of each network, which are averaged. By default 3 on one split, and 1 for a
+            large network or with several folds.
         steps: Training steps of a run. By default 20 passes over the data, and at least 2,000.
         batch_size: By default 100, or five rows a class if that is more.
         learning_rate: By default 0.001, and 0.002 for the convnets.
@@ -191,25 +199,23 @@ def compare(
     backbone = dataclasses.replace(backbone, terms=sets)
     task = with_clusters(reading.task, reading.findings, backbone.embeddings)
 
-    # Which encoder, and so which folds: a network gets one split.
-    make_plan = functools.partial(
-        planning.make_plan, task, cv=cv, seed=seed, keep_copies=keep_copies
-    )
-    features, notes = backbone.features, [*task.notes, *backbone.features.notes]
-    plan = make_plan(sites=reading.sites, times=reading.times, is_slow=True)
-    is_slow = False
+    # The encoder settles the folds: a network gets one split.
+    make_plan = functools.partial(planning.make_plan, task, seed=seed, keep_copies=keep_copies)
+    as_asked = functools.partial(make_plan, cv=cv, sites=reading.sites, times=reading.times)
+    features, plan, is_slow = backbone.features, as_asked(is_slow=True), False
+    notes = [*task.notes, *features.notes]
     if estimator is None:
         features, is_slow = fitting.settle_encoder(features, plan, has_budget=any(budget))
     if not (is_slow or discover):
-        plan = make_plan(sites=reading.sites, times=reading.times, is_slow=False)
+        plan = as_asked(is_slow=False)
     inferred = infer_groups(task, backbone.embeddings, plan.folds[0]) if discover else None
     if inferred:
         plan = dataclasses.replace(plan, labelling=inferred.trained_on)
         wanted = wanted if inferred.is_used else dict.fromkeys([BASELINE, BALANCED])
         notes += inferred.notes(task)
     decision = {"costs": None if costs is None else dict(costs), "even_out": even_out}
-    training: Config = {"seeds": seeds, "steps": steps, "batch_size": batch_size}
-    training |= {"learning_rate": learning_rate}
+    training: Config = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
+    training["seeds"] = seeds or (1 if len(plan.folds) > 1 else None)
     candidates = choose_methods(wanted, plan.labelling, estimator, decision, training)
     notes += plan.notes
     if any(budget) and not is_slow:
@@ -220,44 +226,24 @@ def compare(
         print(*(f"Note: {note}" for note in notes), f"{plan.summary}.", sep="\n", flush=True)
 
     job = fitting.Job(features, reading.raw, task.targets, plan, candidates, folder / "runs")
+    run = functools.partial(fitting.cross_validate, n_jobs=n_jobs, progress=progress)
     fits: dict[str, fitting.Fitted] = {}
-    results = fitting.cross_validate(job, n_jobs=n_jobs, progress=progress, keep=fits)
-    known: dict[str, fitting.Result] = {}
+    results, known = run(job, keep=fits), {}
     if reading.sites:
-        at_random = make_plan(
-            cv=planning.FOLDS if not is_slow else None, sites=None, times=None, is_slow=is_slow
-        )
-        known = fitting.cross_validate(
-            dataclasses.replace(job, plan=at_random), n_jobs=n_jobs, progress=progress
-        )
+        at_random = make_plan(cv=planning.FOLDS, sites=None, times=None, is_slow=is_slow)
+        known = run(dataclasses.replace(job, plan=at_random))
     said = [
         f"{candidates[n].method.title}: {text}" for n in results for text in results[n].warnings
     ]
-    finished = {name: each.predictions for name, each in results.items() if each.predictions}
-    references = [name for name, each in candidates.items() if each.is_reference]
-    if not finished.keys() - set(references):
+    if not any(results[n].predictions for n in results if not candidates[n].is_reference):
         raise FloatingPointError(f"Every run broke down. {said[0]}")
-    verdict = Verdict(
-        task.labelling,
-        {name: each.method for name, each in candidates.items()},
-        finished,
-        BASELINE if BASELINE in finished else None,
-        plan.rows("train"),
-        plan.rows("test"),
-        plan.rows("validation") if plan.is_one_split else None,
-        references,
-        prices,
-        reading.sites,
-        {name: each.predictions for name, each in known.items() if each.predictions},
-        inferred.trained_on if inferred else None,
-    )
+    verdict = _judge(task, job, results, known, reading.sites, prices, inferred)
     result = summarise(verdict, folder, notes + said)
-    result.table["seeds"] = [results[name].seeds for name in finished]
-    result.table["seconds_a_run"] = [round(results[name].seconds, 1) for name in finished]
+    result.table["seeds"] = [results[name].seeds for name in result.table.index]
+    result.table["seconds_a_run"] = [round(results[name].seconds, 1) for name in result.table.index]
     if progress:
-        print(
-            *(f"Note: {note}\n" for note in result.notes[len(notes) :]), sep="", end="", flush=True
-        )
+        for note in result.notes[len(notes) :]:
+            print(f"Note: {note}", flush=True)
 
     is_refitted = not (plan.is_users or (plan.is_one_split and (is_slow or discover)))
     fitted = None if is_refitted else fits.get(verdict.chosen)
@@ -273,3 +259,30 @@ def compare(
     for place in (folder, folder / "runs"):
         remove_leftovers(place, start)
     return result
+
+
+def _judge(
+    task: Task,
+    job: fitting.Job,
+    results: Mapping[str, fitting.Result],
+    at_known_sites: Mapping[str, fitting.Result],
+    sites: planning.Sites | None,
+    prices: np.ndarray | None,
+    inferred: Inferred | None,
+) -> Verdict:
+    plan, candidates = job.plan, job.candidates
+    finished = {name: each.predictions for name, each in results.items() if each.predictions}
+    return Verdict(
+        task.labelling,
+        {name: each.method for name, each in candidates.items()},
+        finished,
+        BASELINE if BASELINE in finished else None,
+        plan.rows("train"),
+        plan.rows("test"),
+        plan.rows("validation") if plan.is_one_split else None,
+        [name for name, each in candidates.items() if each.is_reference],
+        prices,
+        sites,
+        {name: each.predictions for name, each in at_known_sites.items() if each.predictions},
+        inferred.trained_on if inferred else None,
+    )

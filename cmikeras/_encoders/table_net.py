@@ -83,7 +83,9 @@ class TableNet:
                 unit = np.sqrt(feature.embedded) * (sample.std(axis=0) + 1e-6)
                 self._embedded.add(embedding, sample.mean(axis=0), unit)
                 self._bags.append((slice(place.start + feature.embedded, place.stop), size))
-        bins = int(np.clip(min(_ALL_BINS, len(rows) // _ROWS_A_BIN) // max(len(numbers), 1), 2, _BINS))
+        bins = int(
+            np.clip(min(_ALL_BINS, len(rows) // _ROWS_A_BIN) // max(len(numbers), 1), 2, _BINS)
+        )
         for column in numbers:
             values = x[rows, column]
             edges = _edges(values, bins, _steps(values, wanted, bins) if bins > 2 else [])

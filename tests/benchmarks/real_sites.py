@@ -5,7 +5,7 @@ python tests/benchmarks/real_sites.py DATA RUNS [TASK ...] [--store notebooks/re
 DATA holds heart/processed.*.data (UCI), and in abide/ the FreeSurfer tables
 [lr]h.aparc_table_thickness.tsv with Phenotypic_V1_0b_preprocessed1.csv. The plain model is a
 standardised logistic or ridge regression with its penalty cross-validated. ComBat gives each site,
-the new one too, the training rows' mean and spread in every feature, with empirical Bayes shrinkage.
+the new one too, the training rows' mean and spread in every feature, shrunk by empirical Bayes.
 """
 
 import numpy as np
@@ -94,15 +94,13 @@ def measure(name, folder, out):
     roles = {"target": target, "nuisance": "site", "holdout": "site", "overwrite": True}
     result = cmikeras.compare(frame, out=out, progress=False, **roles)
     print(f"\n{name}\n{result}", flush=True)
-    figures = result.table[column]
+    figures, figure = result.table[column], column.removesuffix("_as_trained")
     return [
         {
             "task": name,
             "sites": frame.site.nunique(),
-            "figure": column.removesuffix("_as_trained"),
-            "known_sites": result.table[f"{column.removesuffix('_as_trained')}_at_known_sites"][
-                "base"
-            ],
+            "figure": figure,
+            "known_sites": result.table.loc["base", f"{figure}_at_known_sites"],
             "base": figures["base"],
             "cure": figures.iloc[-1],
             "method": result.recommended,
