@@ -7,7 +7,7 @@ import wrapt
 
 from cmikeras._core.registry import announce_classes
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _LAZY_MODULES = (
     "callbacks",

@@ -54,6 +54,15 @@ class Scan:
         summary: The result in words.
         notes: What limits the result.
         report: The path of the HTML report.
+
+    >>> import tempfile, numpy as np, pandas as pd, cmikeras
+    >>> ill, site = np.random.default_rng(0).integers(2, size=(2, 400))
+    >>> rows = pd.DataFrame({"ill": ill, "site": site})
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     options = dict(predictions=ill + 3.0 * site, out=out, progress=False)
+    ...     found = cmikeras.scan(rows, target="ill", **options)
+    >>> found.table.flagged.to_dict()
+    {'site': True}
     """
 
     table: pd.DataFrame

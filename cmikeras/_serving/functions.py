@@ -18,7 +18,17 @@ from cmikeras.plots._charts import group_mix
 
 
 class Model:
-    """The model that `compare` saved, in memory. `cmikeras.load` makes one, and has an example."""
+    """The model that `compare` saved, in memory, as `cmikeras.load` returns it.
+
+    >>> import tempfile, numpy as np, cmikeras
+    >>> grams = np.random.default_rng(0).normal([130, 170] * 200, 15)
+    >>> fruit = pd.DataFrame({"grams": grams, "ripe": ["no", "yes"] * 200})
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     result = cmikeras.compare(fruit, target="ripe", cv=2, out=out, progress=False)
+    ...     model = cmikeras.load(result.model)
+    >>> model.predict(pd.DataFrame({"grams": [120, 180]})).ripe.tolist()
+    ['no', 'yes']
+    """
 
     def __init__(self, served: Served) -> None:
         self._served = served

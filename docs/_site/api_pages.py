@@ -8,8 +8,8 @@ from pathlib import Path
 import griffe
 from sphinx.application import Sphinx
 
-# Users get these from `compare`, `scan` and `load`, and never import them.
-RETURNED = ("_compare.result.Comparison", "_scan.scanning.Scan", "_serving.functions.Model")
+# Users get these from `compare`, `scan` and `load`, and never build them.
+RETURNED = ("Comparison", "Scan", "Model")
 SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:(?:    .*)?\n)+)", re.MULTILINE)
 ENTRY = re.compile(r"^([\w*, ]+): ", re.MULTILINE)
 
@@ -83,9 +83,11 @@ def public_names(module: griffe.Module) -> list[str]:
 
 def write_pages(app: Sphinx) -> None:
     package = griffe.load("cmikeras", search_paths=[app.srcdir], allow_inspection=False)
-    functions = ast.literal_eval(str(package["_LAZY_FUNCTIONS"].value))
-    entries = [entry(package[f"{home}.{name}"]) for name, home in functions.items()]
-    entries += [entry(package[path], is_returned=True) for path in RETURNED]
+    homes = ast.literal_eval(str(package["_LAZY_NAMES"].value))
+    entries = [
+        entry(package[f"{homes[name]}.{name}"], is_returned=name in RETURNED)
+        for name in sorted(homes, key=lambda name: name in RETURNED)
+    ]
     pages = {"cmikeras": page(package, entries)}
     for name in ast.literal_eval(str(package["_LAZY_MODULES"].value)):
         module = package[name]
