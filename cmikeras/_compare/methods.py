@@ -89,7 +89,7 @@ def choose_methods(
             takes = "design" if estimator is None else "raw"
             found[name] = Candidate(method, functools.partial(_copy, own, {}), takes, own)  # type: ignore[arg-type]
             continue
-        reason = _obstacle(name, labelling, estimator)
+        reason = _why_not(name, labelling, estimator)
         if reason:
             raise ValueError(f"`methods` asks for {name!r}, {reason}. Leave it out.")
         found[name] = _built_in(name, labelling.is_numeric, estimator, decision, training)
@@ -105,12 +105,12 @@ def _defaults(labelling: Labelling, estimator: BaseEstimator | None) -> dict[str
     """Only what can change the advice."""
     names = [BASELINE] if labelling.is_numeric else [BASELINE, BALANCED]
     cure = "constraint" if labelling.is_numeric else "joint"
-    if len(labelling.groups.labels) > 1 and not _obstacle(cure, labelling, estimator):
+    if len(labelling.groups.labels) > 1 and not _why_not(cure, labelling, estimator):
         names.append(cure)
     return dict.fromkeys(names)
 
 
-def _obstacle(name: str, labelling: Labelling, estimator: BaseEstimator | None) -> str | None:
+def _why_not(name: str, labelling: Labelling, estimator: BaseEstimator | None) -> str | None:
     wrappers = FOR_NUMBERS if labelling.is_numeric else FOR_CLASSES
     method = METHODS.get(name, Method(name))
     if labelling.is_numeric and name not in (*_KERAS_NUMBERS, *wrappers):

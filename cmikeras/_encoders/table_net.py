@@ -132,14 +132,14 @@ class TableNet:
         """What the network's first layer sees."""
         x = whole(x)
         dense = [self._bins.on_array(x).clip(0, 1) * _CELL, self._embedded.on_array(x)]
-        scattered = [sparse.csr_matrix((len(x), 0), dtype="float32")]
+        sparse_parts = [sparse.csr_matrix((len(x), 0), dtype="float32")]
         for column, size in collections.Counter(self._categories.source).items():
-            scattered.append(_counted(x[:, [column]], np.full((len(x), 1), _CELL), size))
+            sparse_parts.append(_counted(x[:, [column]], np.full((len(x), 1), _CELL), size))
         for place, size in self._bags:
             present = x[:, place].clip(max=1)
             weights = present / np.sqrt(present.sum(axis=1, keepdims=True) + 1)
-            scattered.append(_counted(x[:, place], weights, size))
-        return np.hstack(dense), sparse.hstack(scattered, "csr", "float32")
+            sparse_parts.append(_counted(x[:, place], weights, size))
+        return np.hstack(dense), sparse.hstack(sparse_parts, "csr", "float32")
 
     def linear(self, kernel: np.ndarray) -> keras.Model:
         """A model whose output is `blocks` times the kernel."""

@@ -44,9 +44,9 @@ class LinearHeads:
 
     def outputs(self, x: ArrayLike) -> Outputs:
         parts = []
-        for dense, scattered in map(self.blocks, chunks(x) if isinstance(x, np.ndarray) else [x]):
+        for dense, sparse_part in map(self.blocks, chunks(x) if isinstance(x, np.ndarray) else [x]):
             first, second = np.split(self.kernel.astype(float), [dense.shape[1]])
-            parts.append(dense @ first + scattered @ second + self.bias)
+            parts.append(dense @ first + sparse_part @ second + self.bias)
         return _by_label(np.vstack(parts), self.sizes)
 
 
