@@ -105,8 +105,7 @@ class Frozen:
 
 def embedding_policy(model_type: str) -> str:
     """The environment variable's, else a Keras policy that the user set, else the quickest."""
-    chosen = os.environ.get(_VARIABLE)
-    if chosen:
+    if chosen := os.environ.get(_VARIABLE):
         check_choice(_VARIABLE, chosen, _POLICIES)
         return _POLICIES[chosen]
     policy = keras.config.dtype_policy().name
@@ -125,8 +124,7 @@ def _runs_on_amx() -> bool:
 
 
 def _fetch(cache: Store, key: bytes, out: np.ndarray) -> bool:
-    stored = cache.get(key)
-    if stored:
+    if stored := cache.get(key):
         out[:] = np.frombuffer(stored, "float32").reshape(out.shape)
     return bool(stored)
 

@@ -57,9 +57,7 @@ def split_frozen(model: keras.Model) -> tuple[keras.Model, keras.Model | None] |
     """The frozen start of a model, and the rest if that trains. None if it has no such start."""
     stack = [layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer)]
     cut = next((i for i, layer in enumerate(stack) if layer.trainable_weights), len(stack))
-    if not any(
-        layer.weights and not layer.trainable for top in stack[:cut] for layer in _walk(top)
-    ):
+    if not any(each.weights and not each.trainable for top in stack[:cut] for each in _walk(top)):
         return None
     if cut == len(stack):
         return keras.Model(model.inputs[0], model.outputs[0], name="frozen"), None

@@ -182,8 +182,7 @@ class TextModel:
 
 
 def _poolings(settings: Config) -> list[str]:
-    named = settings.get("pooling_mode")
-    if named:
+    if named := settings.get("pooling_mode"):
         return [named] if isinstance(named, str) else list(named)
     return [name for flag, name in _POOLINGS.items() if settings.get(f"pooling_mode_{flag}")]
 
