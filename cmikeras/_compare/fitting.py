@@ -116,6 +116,13 @@ class Job:
                     (keep if keep is not None else {})[name] = fitted
                 except FloatingPointError as error:
                     warnings.warn(str(error), stacklevel=1)
+                except (ValueError, TypeError) as error:
+                    if candidate.takes == "raw":
+                        error.add_note(
+                            f"{candidate.method.title} gets every column that has no role, as it "
+                            "came. Name those that your estimator cannot take in `ignore`."
+                        )
+                    raise
             said = [str(each.message) for each in caught if issubclass(each.category, UserWarning)]
             np.savez(path, **arrays)
             return about | {
