@@ -17,7 +17,7 @@ from cmikeras.evaluation._measures import CLEARLY, Accuracy, Cost, Error, Predic
 from cmikeras.evaluation._stake import at_stake
 
 POINT = 0.01  # A smaller lead is not worth a more complicated method.
-_ONE_ERROR = 0.16  # The chance of such a lead between equals.
+_LUCK = 0.05  # The chance of such a lead between equals. With more, the seed sways the advice.
 _USUAL = ("joint", "constraint")  # The best in the benchmarks, for classes and for numbers.
 _SITES_A_POOL = 3
 _CHOICES = 5
@@ -90,7 +90,7 @@ class Verdict:
         # What is known to help needs no proof. At new sites nothing is.
         may_trust = self.sites is None and not self.is_pretrained
         is_expected = may_trust and self.is_linked
-        tail = _ONE_ERROR if is_expected else CLEARLY
+        tail = _LUCK if is_expected else CLEARLY
 
         def displaces(name: str, best: str, *, is_trusted: bool) -> bool:
             if merits[name] < merits[best] + POINT or self._ranks_worse(name, best):
