@@ -54,10 +54,12 @@ def oxonfair(model, x, y, nuisance, new):
         later.append(np.mean([each.predict_proba(new) for each in copies], axis=0))
     order = np.concatenate([rows for _, rows in folds])
     data = DataDict(y[order], np.hstack(held), nuisance[order])
+    inferred = np.where(held[1].max(axis=1) > 2 / 3, held[1].argmax(axis=1) + 1, 0)
+    # OxonFair raises an error if it is never that sure of one group. It then takes the likeliest.
+    options = {"threshold": 0} if len(set(inferred)) <= inferred.max() else {}
+    options["inferred_groups"] = lambda rows: rows[:, 2:].copy()
     with contextlib.redirect_stdout(io.StringIO()):
-        fair = FairPredictor(
-            lambda rows: rows[:, :2].copy(), data, inferred_groups=lambda rows: rows[:, 2:].copy()
-        )
+        fair = FairPredictor(lambda rows: rows[:, :2].copy(), data, **options)
         fair.fit(group_metrics.min_accuracy.min)
     return np.asarray(fair.predict(np.hstack(later)))
 
