@@ -59,6 +59,5 @@ def in_litert(model, folder):
 def test_the_runtime_agrees_with_keras_and_the_file_holds_no_adversary(run, model, tmp_path):
     expected = model(X)
     found = run(model, tmp_path)
-    print(np.abs(found - expected).max(), next(tmp_path.iterdir()).stat().st_size)
     np.testing.assert_allclose(found, expected, atol=1e-4)
     assert next(tmp_path.iterdir()).stat().st_size < model.count_params()  # 4 bytes each in Keras.
