@@ -91,9 +91,11 @@ def measure(name, folder, out):
         else LogisticRegressionCV(Cs=strengths[:5], cv=3, scoring="neg_log_loss")
     )
     model = make_pipeline(SimpleImputer(), StandardScaler(), head)
-    roles = {"target": target, "nuisance": "site", "holdout": "site", "overwrite": True}
-    result = cmikeras.compare(frame, out=out, progress=False, **roles)
+    roles = {"target": target, "nuisance": "site", "holdout": "site"}
+    roles |= {"overwrite": True, "progress": False}
+    result = cmikeras.compare(frame, out=out, **roles)
     print(f"\n{name}\n{result}", flush=True)
+    own = cmikeras.compare(frame, estimator=model, methods="base", out=out / "own", **roles)
     figures, figure = result.table[column], column.removesuffix("_as_trained")
     return [
         {
@@ -105,6 +107,7 @@ def measure(name, folder, out):
             "cure": figures.iloc[-1],
             "method": result.recommended,
             "recommended": figures[result.recommended],
+            "plain_in_compare": own.table.loc["base", column],
             "plain_loop": by_site(model, frame, target, harmonise=False),
             "combat": by_site(model, frame, target, harmonise=True),
         }
