@@ -61,6 +61,7 @@ def oxonfair(model, x, y, nuisance, new):
     with contextlib.redirect_stdout(io.StringIO()):
         fair = FairPredictor(lambda rows: rows[:, :2].copy(), data, **options)
         fair.fit(group_metrics.min_accuracy.min)
+    fair.offset = np.append(fair.offset, [fair.offset[0]] * 3)  # For groups that only new rows get.
     return np.asarray(fair.predict(np.hstack(later)))
 
 
