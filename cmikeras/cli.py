@@ -56,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _check_paths(options: Config) -> None:
     """Before Keras is imported, which takes seconds."""
-    for name in ("model", "data", "labels", "encoder"):
+    for name in ("model", "data", "labels", "table", "encoder"):
         given = options.get(name) or []
         for path in given if isinstance(given, list) else [given]:
             if name != "encoder" or path.endswith(".keras"):
@@ -128,6 +128,7 @@ def _add_reading(add: Callable[..., object]) -> None:
     """The options that say how the data are read."""
     add("--labels", metavar="TABLE", help="the labels, unless the data holds them")
     add("--numeric", action=argparse.BooleanOptionalAction, help="the target is an amount, or not")
+    add("--features", type=_names, metavar="A,B", help="columns of the labels, beside the images")
     add("--text", type=_names, metavar="A,B", help="columns of free text")
     add("--subject", metavar="COLUMN", help="rows that share it are not independent")
     add(
@@ -201,6 +202,7 @@ def _parser() -> argparse.ArgumentParser:
         help="mlp, linear, convnet, convnet-flip, hf://OWNER/NAME or its folder, or a .keras file "
         "(default: by the data)",
     )
+    add("--fine-tune", action="store_true", help="train a pretrained encoder too")
     add(
         "--methods",
         type=_names,
@@ -240,6 +242,7 @@ def _parser() -> argparse.ArgumentParser:
         add("model", help="model.keras, or the report's folder")
         if data:
             add("data", nargs="+", help=f"{_FILES}, or images and folders of images")
+            add("--table", metavar="FILE", help="names the images, and holds the model's features")
             add("--encoding", metavar="NAME", help=_ENCODING)
         return add
 

@@ -35,6 +35,7 @@ from cmikeras._encoders.choice import image_shape, open_encoder
 from cmikeras._encoders.preparation import Backbone
 from cmikeras._features.masking import Terms, read_terms
 from cmikeras._findings.nuisances import with_clusters
+from cmikeras.estimators._fine_tuning import FineTuning
 from cmikeras.estimators._labels import read_costs
 from cmikeras.estimators._subspace import check_budget
 
@@ -51,6 +52,7 @@ def compare(
     discover: bool = False,
     attributes: Names = None,
     numeric: bool | None = None,
+    features: Names = None,
     text: Names = None,
     terms: Terms = None,
     subject: str | Literal[False] | None = None,
@@ -65,6 +67,7 @@ def compare(
     encoding: str | None = None,
     estimator: BaseEstimator | None = None,
     encoder: keras.Model | FilePath | None = None,
+    fine_tune: bool = False,
     image_size: int | None = None,
     methods: Wanted = None,
     costs: Mapping | None = None,
@@ -98,6 +101,7 @@ def compare(
         attributes: Instead of those two, label columns that are all targets. By default all
             columns of `labels` but those of file names and the split.
         numeric: Whether the targets are numbers. By default their values and the features tell.
+        features: Columns of `labels` that the model gets beside the image or the array.
         text: Columns of free text.
         terms: Sets of words that must be interchangeable there, such as `{"religion": ["Muslim",
             "Jewish"]}`, or a .json or .txt file of them. The model reads each as its set's name.
@@ -123,6 +127,9 @@ def compare(
             for images; for the rest, "mlp" or "linear" by a pilot run, or "mlp" if `steps`,
             `batch_size` or `learning_rate` is given. Your model is copied, never changed. What is
             frozen sees each row once.
+        fine_tune: Whether a pretrained `encoder` is trained too, once for Base and once for the
+            cures. `steps`, `batch_size` and `learning_rate` are then those of that training: by
+            default three passes, of 64 rows at 0.001, or for a transformer of 32 at 0.00005.
         image_size: The side that image files are resized to: by default 64, and 112 for a
             pretrained model that takes any size.
         methods: Names such as "cmi", and `(name, estimator)` pairs, which get the same features
@@ -151,7 +158,7 @@ def compare(
         TypeError: If an argument is of the wrong type.
         OSError: If a file is missing, or `out` holds a report and `overwrite` is off.
 
-    >>> import tempfile
+    >>> import tempfile, pandas as pd
     >>> from sklearn.linear_model import LogisticRegression
     >>> random = np.random.default_rng(0)
     >>> ill = random.integers(2, size=2000)
@@ -167,8 +174,10 @@ def compare(
     wanted, budget = as_pairs(methods), (steps, batch_size, learning_rate)
     check_budget(seeds, *budget)
     check_integer("seed", seed, minimum=0)
-    if estimator is not None and any(each is not None for each in (encoder, seeds, *budget)):
-        raise ValueError("`encoder` and the settings of its training do not apply to `estimator`.")
+    if estimator is not None and any((encoder, features, fine_tune, seeds, *budget)):
+        raise ValueError(
+            "`encoder`, the settings of its training and `features` do not apply to `estimator`."
+        )
     if costs is not None and even_out:
         raise ValueError("`costs` and `even_out` each set the decision. Keep one of them.")
     folder, start = Path(out).expanduser(), datetime.datetime.now().timestamp()
@@ -176,14 +185,14 @@ def compare(
     choice, sets = open_encoder(encoder), read_terms(terms, text)
 
     roles = {"target": target, "nuisance": nuisance, "attributes": attributes, "numeric": numeric}
-    roles |= {"text": text, "subject": subject, "verbatim": verbatim}
+    roles |= {"text": text, "subject": subject, "verbatim": verbatim, "features": features}
     if data is None:
         others = (labels, split, image_size, ignore, encoding, holdout, time, cv, estimator)
         if any(each is not None for each in (*others, *roles.values())):
             raise ValueError("Options that describe your data were given, but no `data`.")
         reading, choice = Reading(digit_task(_DEMO_THOUSANDS)), choice or "mlp"
         wanted = wanted or dict.fromkeys(_DEMO_METHODS)
-        seeds, steps = seeds or _DEMO_SEEDS, steps or _DEMO_STEPS
+        seeds, budget = seeds or _DEMO_SEEDS, (steps or _DEMO_STEPS, batch_size, learning_rate)
     else:
         sources = open_sources(data, labels, split, ignore, encoding)
         shape = image_shape(choice if sources.paths else None, image_size)
@@ -195,17 +204,21 @@ def compare(
     check_discover(discover, reading.task, holdout, time, cv)
     prices = None if costs is None else read_costs(costs, reading.task.classes)
     pa.default_memory_pool().release_unused()  # It would keep the room of a file's cells.
-    backbone = Backbone.of(choice, reading.task.inputs, progress=progress)
-    backbone = dataclasses.replace(backbone, terms=sets)
+    embed = Backbone.to_fine_tune if fine_tune else Backbone.of
+    backbone = dataclasses.replace(
+        embed(choice, reading.task.inputs, progress=progress), terms=sets
+    )
     task = with_clusters(reading.task, reading.findings, backbone.embeddings)
 
     # The encoder settles the folds: a network gets one split.
     make_plan = functools.partial(planning.make_plan, task, seed=seed, keep_copies=keep_copies)
     as_asked = functools.partial(make_plan, cv=cv, sites=reading.sites, times=reading.times)
-    features, plan, is_slow = backbone.features, as_asked(is_slow=True), False
-    notes = [*task.notes, *features.notes]
+    inputs, plan, is_slow = backbone.features, as_asked(is_slow=True), False
+    notes, tuning_budget = [*task.notes, *inputs.notes], budget
+    budget = (None, None, None) if fine_tune else budget
     if estimator is None:
-        features, is_slow = fitting.settle_encoder(features, plan, has_budget=any(budget))
+        inputs, is_slow = fitting.settle_encoder(inputs, plan, has_budget=any(budget))
+    is_slow |= fine_tune
     if not (is_slow or discover):
         plan = as_asked(is_slow=False)
     inferred = infer_groups(task, backbone.embeddings, plan.folds[0]) if discover else None
@@ -214,7 +227,7 @@ def compare(
         wanted = wanted if inferred.is_used else dict.fromkeys([BASELINE, BALANCED])
         notes += inferred.notes(task)
     decision = {"costs": None if costs is None else dict(costs), "even_out": even_out}
-    training: Config = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
+    training: Config = dict(zip(("steps", "batch_size", "learning_rate"), budget, strict=True))
     training["seeds"] = seeds or (1 if len(plan.folds) > 1 else None)
     candidates = choose_methods(wanted, plan.labelling, estimator, decision, training)
     notes += plan.notes
@@ -225,7 +238,10 @@ def compare(
         print(f"Data: {task.source}, {len(task.labelling):,} rows, {kinds}.", flush=True)
         print(*(f"Note: {note}" for note in notes), f"{plan.summary}.", sep="\n", flush=True)
 
-    job = fitting.Job(features, reading.raw, task.targets, plan, candidates, folder / "runs")
+    runs = folder / "runs"
+    tuning = FineTuning(backbone, plan.labelling, *tuning_budget, seed, runs, progress)
+    job = fitting.Job(inputs, reading.raw, task.targets, plan, candidates, runs)
+    job = dataclasses.replace(job, fine_tuning=tuning if fine_tune else None)
     run = functools.partial(fitting.cross_validate, n_jobs=n_jobs, progress=progress)
     fits: dict[str, fitting.Fitted] = {}
     results, known = run(job, keep=fits), {}
@@ -256,7 +272,7 @@ def compare(
         result = dataclasses.replace(result, recommendation=words)
     write = winner.write if model else None
     write_outputs(result, task, overwrite, winner.method(is_refitted), write, inferred)
-    for place in (folder, folder / "runs"):
+    for place in (folder, runs):
         remove_leftovers(place, start)
     return result
 

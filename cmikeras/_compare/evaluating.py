@@ -36,6 +36,7 @@ def evaluate(
     nuisance: Names = None,
     numeric: bool | None = None,
     costs: Mapping | None = None,
+    features: Names = None,
     text: Names = None,
     subject: str | Literal[False] | None = None,
     ignore: Names = None,
@@ -58,6 +59,7 @@ def evaluate(
         nuisance: The columns that they should not lean on.
         numeric: As in `compare`.
         costs: As in `compare`. The verdict then goes by the cost of the models' own decisions.
+        features: As in `scan`.
         text: As in `compare`.
         subject: As in `compare`. Rows that share one count for less in the intervals.
         ignore: As in `compare`.
@@ -101,6 +103,7 @@ def evaluate(
     nuisance, findings = split_nuisances(nuisance, sources)
     roles = {"target": target, "nuisance": nuisance, "numeric": numeric, "subject": subject}
     options = {"text": text, "verbatim": verbatim, "image_shape": next(shapes, (64, 64, 3))}
+    options["features"] = features
     task = load_task(sources, **roles, **options, needs_features=False)  # type: ignore[arg-type]
     task, notes = with_findings(task, findings, sources), list[str]()
     predictions = {name: _predict(name, each, task, sources, notes) for name, each in given.items()}
@@ -151,7 +154,8 @@ def _decisions(given: UserModel) -> ArrayLike:
     """None if the model has only scores."""
     model, x = given.model, given.x
     if is_ours(model):
-        return model.predict(list(given.paths) or x).iloc[:, 1:][given.target].to_numpy()
+        rows = [list(given.paths) or x] if given.images is None else [given.images, x]
+        return model.predict(*rows).iloc[:, 1:][given.target].to_numpy()
     if not hasattr(model, "classes_"):
         return None
     return model.predict(given._in_form(x) if isinstance(x, pd.DataFrame) else whole(x))

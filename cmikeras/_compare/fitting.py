@@ -15,7 +15,7 @@ import joblib
 import keras
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.utils import _safe_indexing
@@ -31,8 +31,9 @@ from cmikeras._data.rows import Subset, whole
 from cmikeras._data.task import Target
 from cmikeras._encoders.choice import Encoder
 from cmikeras._encoders.preparation import Features, Prepared
-from cmikeras._features.design import fits_in_memory
+from cmikeras._features.design import as_design, fits_in_memory
 from cmikeras.estimators._cure import Cure, Fit
+from cmikeras.estimators._fine_tuning import FineTuning, balance_for
 from cmikeras.estimators._linear import fit_linear
 from cmikeras.evaluation._folds import Fold
 from cmikeras.evaluation._labelling import Labelling
@@ -71,18 +72,23 @@ class Job:
     plan: Plan
     candidates: dict[str, Candidate]
     directory: Path
+    fine_tuning: FineTuning | None = None
 
-    def fit(self, name: str, fold: Fold, prepare: Callable[[], Prepared] | None = None) -> Fitted:
+    def fit(self, name: str, fold: Fold, prepare: Callable[..., Prepared] | None = None) -> Fitted:
         candidate = self.candidates[name]
-        prepared = None
+        prepared, method, numeric = None, candidate.method, self.plan.labelling.is_numeric
         if candidate.takes != "raw":
-            prepared = prepare() if prepare else self._prepare(fold)
+            balance = self.fine_tuning and balance_for(
+                method.penalty, method.balance, numeric=numeric
+            )
+            prepared = prepare(balance) if prepare else self._prepare(fold, balance)
         estimator = candidate.make(prepared and prepared.encoder)  # type: ignore[arg-type]
         rows = np.concatenate([fold.train, fold.validation])
         if isinstance(estimator, Cure):
             encoder = getattr(estimator, "encoder", None)
             is_slow = isinstance(encoder, Encoder) and not encoder.solves
-            estimator.set_params(cv=self.plan.tuning(fold, is_slow=is_slow))
+            folds = self.plan.tuning(fold, is_slow=is_slow or bool(self.fine_tuning))
+            estimator.set_params(cv=folds[:1] if self.fine_tuning else folds)
             x = self._inputs(estimator, candidate, prepared, rows)
             learned = estimator._fit(x, *self._frames(rows))
             estimator.set_params(cv=len(estimator.cv) + 1)  # The indices would grow with the rows.
@@ -102,7 +108,7 @@ class Job:
         self, fold: Fold, keep: dict[str, Fitted] | None = None
     ) -> dict[str, tuple[Config, Config]]:
         """Each method's outputs for the held-out rows, and facts of its fit. `keep` gets those."""
-        prepare, fits = functools.cache(lambda: self._prepare(fold)), dict[str, Fitted]()
+        prepare, fits = functools.cache(functools.partial(self._prepare, fold)), dict[str, Fitted]()
         rows, found = np.concatenate([fold.validation, fold.test]), {}
 
         def write(name: str, path: Path) -> Config:
@@ -143,7 +149,7 @@ class Job:
         return found
 
     def _fit_once(
-        self, name: str, fold: Fold, prepare: Callable[[], Prepared], fits: dict[str, Fitted]
+        self, name: str, fold: Fold, prepare: Callable[..., Prepared], fits: dict[str, Fitted]
     ) -> Fitted:
         """Base and the tuned threshold are one fit."""
         key, candidate = self._keys[name], self.candidates[name]
@@ -165,7 +171,7 @@ class Job:
         choice = self.features.choice if isinstance(self.features.choice, str) else None
         return run_key(
             {
-                "x": [self.features.key, choice, raw],
+                "x": [self.features.key, choice, raw, self.fine_tuning and self.fine_tuning.key],
                 "y": [self.plan.labelling.digest, self.plan.blocks],
             }
         )
@@ -178,10 +184,17 @@ class Job:
             "precision": keras.config.dtype_policy().name,
         }
 
-    def _prepare(self, fold: Fold) -> Prepared:
-        prepared = self.features.prepare(self.plan.labelling, fold.train)
+    def _prepare(self, fold: Fold, balance: str | None) -> Prepared:
+        features, tuned = self.features, None
+        if self.fine_tuning:  # It leaves the rows alone on which the cures are tuned.
+            rows = np.concatenate([fold.train, fold.validation])
+            train, held = self.plan.tuning(fold, is_slow=True)[0]
+            tuned = self.fine_tuning(balance, (rows[train], rows[held]))
+            features = dataclasses.replace(tuned.features, choice=features.choice)
+        prepared = features.prepare(self.plan.labelling, fold.train)
         store = self.directory / run_key(self._settings(fold))
-        return prepared._replace(encoder=dataclasses.replace(prepared.encoder, store=store))
+        encoder = dataclasses.replace(prepared.encoder, store=store)
+        return prepared._replace(encoder=encoder, tuned=tuned)
 
     def _inputs(
         self,
@@ -262,23 +275,13 @@ def _settings(value: ArrayLike) -> object:
     return value
 
 
-def as_design(blocks: Callable | None, x: ArrayLike) -> ArrayLike:
-    """The features of the built-in linear model: dense, but for a large vocabulary."""
-    if blocks is None:
-        return whole(x).reshape(len(x), -1)
-    dense, rest = blocks(x)
-    if rest.shape[1] > 1000:
-        return sparse.hstack([dense, rest], "csr")
-    return np.hstack([dense, rest.toarray()])
-
-
 def cross_validate(
     job: Job, *, n_jobs: int | None, progress: bool, keep: dict[str, Fitted] | None = None
 ) -> dict[str, Result]:
     """Of one split, `keep` gets the fits."""
     folds = job.plan.folds
-    if len(folds) == 1:
-        done: ArrayLike = (job.run(fold, keep) for fold in folds)
+    if len(folds) == 1 or job.fine_tuning:  # One such training takes all the cores.
+        done: ArrayLike = (job.run(fold, keep if len(folds) == 1 else None) for fold in folds)
     else:
         if n_jobs not in (None, 1) and not isinstance(job.features.x, np.ndarray | pd.DataFrame):
             in_memory = dataclasses.replace(job.features, x=whole(job.features.x))
@@ -360,7 +363,7 @@ def _needs_network(features: Features, plan: Plan) -> bool:
     rows = np.concatenate([train, held])
     x = features.x.iloc[rows] if features.columns else whole(Subset(features.x, rows))
     some, (train, held) = labelling.at(rows), np.split(np.arange(len(rows)), [len(train)])
-    x, encoder, *_ = dataclasses.replace(features, x=x).prepare(some, train)
+    x, encoder, *_ = dataclasses.replace(features, x=x, beside=None).prepare(some, train)
     if encoder.is_linear or encoder.blocks is None:
         return not encoder.is_linear
     linear = fit_linear(x, some, [(train, held)], blocks=encoder.blocks).heads.outputs(x[held])[

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from cmikeras._compare.fitting import Fitted, Job, as_design
+from cmikeras._compare.fitting import Fitted, Job
 from cmikeras._compare.report import MODEL
 from cmikeras._compare.verdict import Verdict
 from cmikeras._core.calibration import calibrate
@@ -20,6 +20,7 @@ from cmikeras._data.rows import Subset
 from cmikeras._data.sources import PARTS
 from cmikeras._data.task import Task
 from cmikeras._encoders.preparation import Backbone
+from cmikeras._features.design import as_design
 from cmikeras._features.masking import masked_columns
 from cmikeras._findings.terms import text_columns
 from cmikeras._serving.model_file import Card, decision_name, make_card, write_model
@@ -148,7 +149,8 @@ class Winner:
         levels = {each: labelling.groups.classes[each] for each in labelling.nuisances}
         is_listed = math.prod(map(len, levels.values())) <= MAX_GROUPS and not self.task.is_numeric
         preparation = self.backbone.preparation(prepared, self.fitted.rows)
-        shape = preparation.frozen.shape if preparation.frozen else prepared.x.shape[1:]
+        rows = self.task.inputs.x if self.task.inputs.beside else prepared.x
+        shape = preparation.frozen.shape if preparation.frozen else rows.shape[1:]
         return make_card(self.task, name, shape, levels if is_listed else {}, errors, preparation)
 
 
@@ -163,7 +165,9 @@ def _agree(own: Outputs, of_folds: Outputs, group: np.ndarray) -> bool:
 
 
 def _prepare_rows(card: Card, data: ArrayLike) -> ArrayLike:
-    return read_new_rows(data, card).prepared(card)
+    """For a model with columns beside its images, `data` is the pair of both."""
+    data, table = data if card.has_both and isinstance(data, tuple) else (data, None)
+    return read_new_rows(data, card, table=table).prepared(card)
 
 
 def _outputs(decision: Decision, logits: Outputs) -> Outputs:

@@ -39,10 +39,10 @@ def list_images(folder: Path) -> list[str]:
     return sorted(names)
 
 
-def find_images(
-    folder: Path, table: Table, ignored: Collection[str], notes: list[str]
-) -> tuple[str, dict[str, int]]:
-    """The column that names most of the folder's images, and the row of each file to read."""
+def locate_images(
+    folder: Path, table: Table, ignored: Collection[str]
+) -> tuple[str, list[str | None]]:
+    """The column that names most of the folder's images, and each row's file if it is there."""
     listed, named = list_images(folder), table.find(*_FILE_COLUMNS, "image_id", "id")
     columns = [name for name in image_columns(table) if name not in ignored]
     if not columns:
@@ -62,8 +62,15 @@ def find_images(
             f"No image in column {column!r} of {table.source} is in {folder}. It names "
             f"{table[column].iloc[0]!r}, and the folder holds {listed[:3] or 'no images'}."
         )
+    return column, located[column]
+
+
+def find_images(
+    folder: Path, table: Table, ignored: Collection[str], notes: list[str]
+) -> tuple[str, dict[str, int]]:
+    """That column, and the row of each file to train on."""
+    (column, paths), rows = locate_images(folder, table, ignored), dict[str, int]()
     # A few absent files are a fault, which reading them reports. Many are a part of a data set.
-    paths, rows = located[column], dict[str, int]()
     strict = paths.count(None) <= min(LISTED, len(paths) / 50)
     for row, path in enumerate(paths):
         if strict and not path and cell_text(table[column].iloc[row]):

@@ -1,5 +1,6 @@
 """Whatever the user brings, checked and assembled into one task."""
 
+import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -39,6 +40,7 @@ def load_task(
     subject: str | Literal[False] | None = None,
     split: ArrayLike | FilePath | None = None,
     ignore: Names = None,
+    features: Names = None,
     text: Names = None,
     verbatim: Names = None,
     encoding: str | None = None,
@@ -68,6 +70,7 @@ def load_task(
     uses |= dict.fromkeys(targets, "target") | dict.fromkeys(nuisances, "nuisance")
 
     as_written = sources.find("verbatim", verbatim)
+    beside = _columns_beside(sources, features, as_written, uses)
     notes = list(sources.notes)
     own = sources.own if sources.is_table else None
     prose = _text_columns(sources, own, text, uses) if own else []
@@ -80,9 +83,9 @@ def load_task(
 
     def witnesses() -> Iterator[np.ndarray]:
         if own:
-            features = feature_columns.choose_features(own, prose, as_written, dict(uses), {})
+            found = feature_columns.choose_features(own, prose, as_written, dict(uses), {})
             return measures.as_few_classes(
-                cells for each, cells in features if each.kind not in ("text", "vector")
+                cells for each, cells in found if each.kind not in ("text", "vector")
             )
         return measures.as_few_classes(measures.some_columns(read_array().x))
 
@@ -111,20 +114,23 @@ def load_task(
     unlabelled = np.all([each < 0 for each in groups.labels.values()], axis=0).sum()
     notes += [f"Rows without any label were left out: {unlabelled:,}."] * bool(unlabelled)
 
-    features = []
+    typed = beside
     if own:
         outcomes = {name: groups.labels[name] for name in targets}
-        features = list(feature_columns.choose_features(own, prose, as_written, uses, outcomes))
-    found = _seek_subjects(sources, labelling, uses, features) if subject is None else None
+        typed = list(feature_columns.choose_features(own, prose, as_written, uses, outcomes))
+    found = _seek_subjects(sources, labelling, uses, typed) if subject is None else None
     if found:
         name, subjects, note = _as_subjects(*found, sources.parts)
         notes.append(note)
         if subjects is not None:
-            features, uses[name] = [each for each in features if each[0].name != name], "subject"
-    inputs = _table_inputs(own, features, uses, needs_features) if own else read_array()
-    for column, cells in features if needs_features else ():
+            typed, uses[name] = [each for each in typed if each[0].name != name], "subject"
+    inputs = _table_inputs(own, typed, uses, needs_features) if own else read_array()
+    if typed and not own:
+        columns = _table_inputs(sources.tables[0], typed, uses, needs_features)
+        inputs = dataclasses.replace(inputs, beside=columns)
+    for column, cells in typed if needs_features else ():
         notes += feature_columns.suspicions(column, cells, labelling)
-    same = copies.find_copies(inputs, groups.labels) if features or not own else None
+    same = copies.find_copies(inputs, groups.labels) if typed or not own else None
     if same is not None:
         subjects = copies.joined(same, subjects, sources.parts)
         notes += [
@@ -146,6 +152,27 @@ def load_task(
         frozenset(as_written),
         same,
     )
+
+
+def _columns_beside(
+    sources: Sources, names: Names, as_written: Collection[str], uses: dict[str, str]
+) -> list[tuple[Column, pd.Series]]:
+    """The columns that `features` names, typed as a table's own are."""
+    if names is not None and sources.is_table:
+        raise ValueError(
+            "`features` (--features) adds columns to images or an array. Received: a table, all of "
+            "whose columns are features already. Leave some out with `ignore` (--ignore)."
+        )
+    found = []
+    for name, table in sources.find("features", names).items():
+        fates = {other: "" for other in table.frame.columns if other != name}
+        if name not in uses:
+            found += feature_columns.choose_features(table, (), as_written, fates, {})
+        use = uses.get(name) or fates.get(name, "left out: an index")
+        if not use.startswith("feature"):
+            raise ValueError(f"`features` must name usable columns. Received: {name!r} ({use}).")
+        uses[name] = use
+    return found
 
 
 def _seek_subjects(

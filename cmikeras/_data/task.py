@@ -24,6 +24,7 @@ class Inputs:
     is_image: bool = False
     paths: list[str] = dataclasses.field(default_factory=list)  # Each row's image file.
     pixel_max: float | None = None  # White, in images of more than 8 bits.
+    beside: "Inputs | None" = None  # Columns that are features too, beside images or an array.
 
     @property
     def columns(self) -> list[str] | None:

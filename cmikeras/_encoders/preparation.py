@@ -15,11 +15,12 @@ import pandas as pd
 from cmikeras._core.runs import run_key
 from cmikeras._core.types import ArrayLike
 from cmikeras._data.columns import Column
-from cmikeras._data.rows import Subset
+from cmikeras._data.rows import Subset, whole
 from cmikeras._data.task import Inputs
 from cmikeras._encoders.choice import Choice, Encoder, check_shape, make_encoder
 from cmikeras._encoders.embeddings import Frozen
-from cmikeras._encoders.keras_models import encoder_key, own_name, split_frozen
+from cmikeras._encoders.joined import Joined, join
+from cmikeras._encoders.keras_models import copy_encoder, encoder_key, own_name, split_frozen
 from cmikeras._encoders.pretrained import Pretrained
 from cmikeras._encoders.table_net import TableNet
 from cmikeras._encoders.text_model import TextModel
@@ -43,8 +44,12 @@ class Preparation:
     frozen: Frozen | None = None
     profiles: dict[str, Profile] = dataclasses.field(default_factory=dict)
 
-    def by_column(self, x: ArrayLike) -> Iterator[tuple[str, pd.Series, Feature | None]]:
-        """Raw inputs as the columns that have a profile."""
+    def by_column(
+        self, x: ArrayLike, images: ArrayLike = None
+    ) -> Iterator[tuple[str, pd.Series, Feature | None]]:
+        """Raw inputs as the columns that have a profile. `images` may lie beside a table."""
+        for name, cells in ({} if images is None else array_columns(images, None)).items():
+            yield name, cells, None
         if self.preprocessor:
             for feature in self.preprocessor.features:
                 name, sets = feature.column.name, feature.masked
@@ -74,6 +79,7 @@ class Prepared(NamedTuple):
     encoder: Encoder
     preprocessor: Preprocessor | None = None
     frozen: Frozen | None = None
+    tuned: "Backbone | None" = None  # If one was fine-tuned for these training rows.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,9 +94,16 @@ class Features:
     is_image: bool = False
     texts: _Embedded | None = None
     notes: tuple[str, ...] = ()
+    beside: Inputs | None = None
 
     def prepare(self, labelling: Labelling, train: np.ndarray) -> Prepared:
         """With everything fitted on the rows `train`."""
+        if self.beside:
+            own = dataclasses.replace(self, beside=None).prepare(labelling, train)
+            columns = Features(self.beside.x, self.key, None, columns=self.beside.features)
+            table = columns.prepare(labelling, train)
+            encoder = join(own.encoder, own.x.shape[1:], table.encoder, table.x.shape[1])
+            return Prepared(Joined(own.x, table.x), encoder, table.preprocessor)
         x, choice, preprocessor, frozen = self.x, self.choice, None, None
         if self.columns:
             is_own = isinstance(choice, keras.Model)
@@ -150,13 +163,63 @@ class Backbone:
             frozen, rest, name = _for_images(choice, inputs), None, choice.name
         elif isinstance(choice, keras.Model):
             (frozen, rest), name = _split_own(choice, inputs.x), own_name(choice)
-        key = run_key({"x": [inputs.digest, inputs.is_image, _key(frozen), _key(rest)]})
+        digests = [inputs.digest, inputs.beside and inputs.beside.digest]
+        key = run_key({"x": [*digests, inputs.is_image, _key(frozen), _key(rest)]})
+        features = Features(inputs.x, key, rest, name, beside=inputs.beside)
         if frozen is None:
-            return cls(inputs, Features(inputs.x, key, rest, name, is_image=inputs.is_image))
+            return cls(inputs, dataclasses.replace(features, is_image=inputs.is_image))
         if isinstance(choice, keras.Model):
             notes = ("The frozen part of your encoder saw each row once, without augmentation.",)
         x = frozen.embed_array(inputs.x, progress=progress)
-        return cls(inputs, Features(x, key, rest or _head(x.shape[1:]), name, notes=notes), frozen)
+        head = rest or _head(x.shape[1:])
+        return cls(inputs, dataclasses.replace(features, x=x, choice=head, notes=notes), frozen)
+
+    @classmethod
+    def to_fine_tune(cls, choice: Choice, inputs: Inputs, *, progress: bool) -> "Backbone":
+        """A Keras model counts as pretrained in all of its layers."""
+        is_own = isinstance(choice, keras.Model) and not inputs.is_typed and choice.weights
+        if not (is_own or isinstance(choice, Pretrained)):
+            raise ValueError(
+                "`fine_tune` (--fine-tune) needs a pretrained `encoder`: 'hf://OWNER/NAME' or its "
+                f"folder, or for images a Keras model. Received: {choice!r}."
+            )
+        if isinstance(choice, keras.Model):
+            choice = copy_encoder(choice, 0)
+            choice = keras.Model(choice.inputs[0], keras.layers.Flatten(name="embedding")(choice.outputs[0]))
+            choice.trainable = False
+        found = cls.of(choice, inputs, progress=progress)
+        return dataclasses.replace(found, features=dataclasses.replace(found.features, notes=()))
+
+    @property
+    def model(self) -> Frozen:
+        """The pretrained one."""
+        found = self.text_model.frozen if self.text_model else self.frozen
+        assert found is not None
+        return found
+
+    def model_inputs(self, rows: np.ndarray) -> list[np.ndarray]:
+        """What `model` gets for these rows: their pixels, or the tokens of each column of text."""
+        if not self.text_model:
+            return [whole(Subset(self.inputs.x, rows)).astype(self.model.model.inputs[0].dtype)]
+        return [self.text_model.batch(self.inputs.x[name].iloc[rows]) for name in self._prose]
+
+    def with_model(self, model: Frozen, progress: bool) -> "Backbone":
+        """With the rows embedded by a fine-tuned copy of `model`."""
+        key, name = run_key({"x": [self.features.key, model.key]}), self.features.name
+        features = dataclasses.replace(self.features, key=key, name=f"{name}, fine-tuned")
+        if not (self.text_model and features.texts):
+            x = model.embed_array(self.inputs.x, progress=progress)
+            return dataclasses.replace(
+                self, features=dataclasses.replace(features, x=x), frozen=model
+            )
+        text_model, texts = dataclasses.replace(self.text_model, frozen=model), features.texts.texts
+        embedded = _Embedded(texts, text_model.embed(list(texts), progress=progress))
+        features = dataclasses.replace(features, texts=embedded)
+        return dataclasses.replace(self, features=features, text_model=text_model)
+
+    @property
+    def _prose(self) -> list[str]:
+        return [each.name for each in self.features.columns if each.kind == "text"]
 
     @property
     def embeddings(self) -> np.ndarray | None:
@@ -166,19 +229,23 @@ class Backbone:
             return x.mean(axis=tuple(range(1, x.ndim - 1))) if x.ndim > 2 else x
         if texts is None:
             return None
-        names = [each.name for each in self.features.columns if each.kind == "text"]
-        return np.hstack([texts.embed(x[name], progress=False) for name in names])
+        return np.hstack([texts.embed(x[name], progress=False) for name in self._prose])
 
     def preparation(self, prepared: Prepared, train: np.ndarray) -> Preparation:
         """How new rows become what `prepared` holds, and what the rows `train` looked like."""
+        if prepared.tuned:
+            return prepared.tuned.preparation(prepared._replace(tuned=None), train)
         inputs, preprocessor = self.inputs, prepared.preprocessor
         some = train[:: -(-len(train) // (_PROFILED_IMAGES if inputs.is_image else _PROFILED_ROWS))]
         if preprocessor:
-            ranges, sample = Ranges.of_table(inputs.x, train), inputs.x.iloc[some]
+            table = (inputs.beside or inputs).x
+            ranges, sample = Ranges.of_table(table, train), table.iloc[some]
             preprocessor = dataclasses.replace(preprocessor, text_model=self.text_model)
         else:
             ranges, sample = _ranges(inputs, Subset(inputs.x, train)), Subset(inputs.x, some)
-        columns = Preparation(ranges, preprocessor).by_column(sample)
+        columns = Preparation(ranges, preprocessor).by_column(
+            sample, inputs.beside and Subset(inputs.x, some)
+        )
         profiles = {name: Profile.of(cells, feature) for name, cells, feature in columns}
         preprocessor = preprocessor and preprocessor.masking(self.terms)
         return Preparation(ranges, preprocessor, self.frozen or prepared.frozen, profiles)

@@ -113,6 +113,12 @@ class TextModel:
     def embed(self, texts: Sequence[str], *, progress: bool) -> np.ndarray:
         return self.frozen.embed(self._tokens(texts), len(texts), progress=progress)
 
+    def batch(self, texts: Sequence[str]) -> np.ndarray:
+        """Their tokens, with no more padding than a few lengths of batch need."""
+        rows = [each[each >= 0] for each in self._tokens(list(texts))]
+        length = min(-(-max(map(len, rows)) // 16) * 16, self.length)
+        return keras.utils.pad_sequences(rows, length, padding="post", value=-1)
+
     def in_graph(self, graph: Graph) -> Step:
         """`embed` for the export."""
         import tensorflow as tf

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from cmikeras._core.types import ArrayLike
-from cmikeras._data.rows import chunks
+from cmikeras._data.rows import chunks, whole
 
 _MAX_COLUMNS, _MAX_VALUES = 4096, 2**28  # Beyond these a head is trained by steps.
 _ROTATED_ROWS = 10_000  # They place the principal axes.
@@ -65,6 +65,16 @@ class Design:
         first, second = np.split(kernel, [self.dense.shape[1]])
         first = self.axes @ first
         return np.vstack([first, second]), bias - self.centre @ first
+
+
+def as_design(blocks: Callable | None, x: ArrayLike) -> ArrayLike:
+    """The features of the built-in linear model: dense, but for a large vocabulary."""
+    if blocks is None:
+        return whole(x).reshape(len(x), -1)
+    dense, rest = blocks(x)
+    if rest.shape[1] > 1000:
+        return sparse.hstack([dense, rest], "csr")
+    return np.hstack([dense, rest.toarray()])
 
 
 def fits_in_memory(rows: int, width: int) -> bool:

@@ -36,6 +36,7 @@ def measure_effects(
 ) -> dict[str, Effect]:
     """For the candidates that can be changed alone. A column that the model lacks has none."""
     effects = {each.name: Effect(0.0) for each in candidates if each.kind == "column"}
+    effects = effects if user.images is None else {}
     if not isinstance(user.x, pd.DataFrame):
         # A column may say what an image shows, and that cannot be changed alone.
         return effects if len(user.x.shape) == 2 else {}

@@ -66,6 +66,13 @@ def on_features(
     return _cross_predict(task, model, x, _folds(task, rows, _FOLDS)), name
 
 
+def on_both(task: Task, x: ArrayLike, rows: np.ndarray) -> tuple[np.ndarray, str]:
+    """`x` holds embeddings and columns, each already in its own scale."""
+    model = Ridge() if task.is_numeric else LogisticRegression(C=3, max_iter=500, tol=1e-3)
+    outputs = _cross_predict(task, model, x, _folds(task, rows, _FOLDS))
+    return outputs, "a linear model of the embeddings and the columns"
+
+
 def by_network(task: Task, encoder: Encoder, rows: np.ndarray) -> tuple[np.ndarray, keras.Model]:
     """The outputs of the network that `compare` would train, after a few passes; and one copy."""
     (truth,) = task.targets.values()

@@ -128,7 +128,9 @@ def write_outputs(
     def cure(finding: Finding) -> str:
         if finding.candidate.kind == "terms":
             return compare_command(options)
-        return compare_command(options | {"nuisance": finding.candidate.nuisance})
+        rest = [each for each in options["features"] or () if each != finding.candidate.name]
+        cured = {"nuisance": finding.candidate.nuisance, "features": rest or None}
+        return compare_command(options | cured)
 
     listed = findings[:_LISTED]
     text = render(
@@ -188,7 +190,7 @@ def _is_names(name: str, value: object) -> bool:
 
 def _as_word(name: str, value: Any) -> str | None:
     """None for what the command cannot take. It splits lists of columns at their commas."""
-    if name in ("target", "nuisance", "text", "ignore", "verbatim"):
+    if name in ("target", "nuisance", "features", "text", "ignore", "verbatim"):
         names = [value] if isinstance(value, str) else list(value)
         return None if any("," in each for each in names) else ",".join(names)
     return str(value) if isinstance(value, str | int) else None

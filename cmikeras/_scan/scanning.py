@@ -20,6 +20,7 @@ from cmikeras._data.task import Task
 from cmikeras._encoders.choice import Choice, image_shape, open_encoder
 from cmikeras._encoders.preparation import Backbone
 from cmikeras._encoders.pretrained import Pretrained
+from cmikeras._features.design import as_design
 from cmikeras._features.masking import Terms, TermSets, read_terms
 from cmikeras._findings import pictures
 from cmikeras._findings import terms as words
@@ -59,7 +60,7 @@ class Scan:
     >>> ill, site = np.random.default_rng(0).integers(2, size=(2, 400))
     >>> rows = pd.DataFrame({"ill": ill, "site": site})
     >>> with tempfile.TemporaryDirectory() as out:
-    ...     options = dict(predictions=ill + 3.0 * site, out=out, progress=False)
+    ...     options = dict(predictions=0.2 * ill + 0.7 * site, out=out, progress=False)
     ...     found = cmikeras.scan(rows, target="ill", **options)
     >>> found.table.flagged.to_dict()
     {'site': True}
@@ -136,6 +137,7 @@ def scan(
     model: Any = None,
     terms: Terms = None,
     numeric: bool | None = None,
+    features: Names = None,
     text: Names = None,
     subject: str | Literal[False] | None = None,
     split: ArrayLike | str | None = None,
@@ -169,6 +171,8 @@ def scan(
             `{"religion": ["Muslim", "Jewish"]}`, or a .json or .txt file of them. Each set is the
             candidate `terms:religion`, and a `model` is tried with each of its words.
         numeric: Whether the target holds numbers. By default only if they are too many for classes.
+        features: Columns of `labels` that the model gets beside the image. A function or a Keras
+            model then gets two inputs: the pixels, and those columns.
         text: Columns of free text.
         subject: A column. Rows that share its value are not independent.
         split: As in `compare`. The ordinary model leaves its test rows alone.
@@ -213,6 +217,7 @@ def scan(
     uses = sources.uses | dict.fromkeys(own_columns, "predictions")
     sources = dataclasses.replace(sources, uses=uses)
     roles: Config = {"text": text, "subject": subject, "verbatim": verbatim, "numeric": numeric}
+    roles["features"] = list(sources.find("features", features)) or None
     shape = input_shape(opened) or image_shape(choice if sources.paths else None, image_size)
     # No column is taken for subjects unasked, since it may be the very shortcut.
     reading: Config = roles | {"subject": subject or False, "image_shape": shape}
@@ -257,7 +262,9 @@ def scan(
     table = as_table(findings)
     summary = report.summary(findings, scored, scored.score(rows), bool(sign))
     gives_scores = user is not None and np.asarray(predictions).dtype.kind in "biuf"
-    shown = _cards(task, sources, scored, findings, opened if gives_scores else network)
+    takes_both = bool(task.inputs.beside) or (user is not None and user.images is not None)
+    heated = None if takes_both else opened if gives_scores else network
+    shown = _cards(task, sources, scored, findings, heated)
     shown |= {"source": task.source, "target": name, "verdict": summary}
     report.write_outputs(page, table, findings, scored, options, key=key, notes=notes, **shown)
     for note in notes if progress else ():
@@ -306,7 +313,8 @@ def _predict(
     for count, why in ((np.sum(~labelled), "no"), (labelled.sum() - len(rows), "a far outlier as")):
         if count:
             notes.append(f"Rows left out, since they have {why} target: {count:,}.")
-    needs_network = given is None and (choice is not None or len(task.inputs.x.shape) > 2)
+    is_plain = choice is None and len(task.inputs.x.shape) == 2 and not task.inputs.beside
+    needs_network = given is None and not is_plain
     embedded = network = None
     if needs_network or isinstance(choice, Pretrained | keras.Model):
         backbone = Backbone.of(choice, task.inputs, progress=progress)
@@ -325,6 +333,9 @@ def _predict(
         x, encoder, *_ = backbone.features.prepare(task.labelling, rows)
         outputs, network = ordinary.by_network(task.with_inputs(x=x), encoder, rows)
         name = f"a network ({encoder.name})"
+    elif task.inputs.beside:
+        x, encoder, *_ = backbone.features.prepare(task.labelling, rows)
+        outputs, name = ordinary.on_both(task, as_design(encoder.blocks, x), rows)
     else:
         outputs, name = ordinary.on_features(task, embedded, rows)
     scored = Scored(Predictions.of(outputs), *beside, name)

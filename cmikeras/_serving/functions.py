@@ -35,7 +35,7 @@ class Model:
 
     @property
     def columns(self) -> list[str]:
-        """The feature columns that new rows must hold. Empty for images and arrays."""
+        """The feature columns that new rows must hold. Empty for images or arrays alone."""
         return list(self._served.card.columns or ())
 
     @property
@@ -51,6 +51,7 @@ class Model:
     def predict(
         self,
         data: ArrayLike | FilePath,
+        table: ArrayLike | FilePath | None = None,
         *,
         probabilities: bool = False,
         mix: str = "default",
@@ -60,14 +61,16 @@ class Model:
     ) -> pd.DataFrame:
         """See `cmikeras.predict`."""
         path = _free_path(out, overwrite)
-        table = predict_rows(self._served, self._read(data, encoding, path), probabilities, mix)
+        rows = self._read(data, table, encoding, path)
+        found = predict_rows(self._served, rows, probabilities, mix)
         if path:
-            _write_csv(table, path, overwrite, rounded=not self._served.card.is_numeric)
-        return table
+            _write_csv(found, path, overwrite, rounded=not self._served.card.is_numeric)
+        return found
 
     def monitor(
         self,
         data: ArrayLike | FilePath,
+        table: ArrayLike | FilePath | None = None,
         *,
         encoding: str | None = None,
         out: FilePath | None = None,
@@ -80,12 +83,14 @@ class Model:
             check_choice("chart.suffix", chart_path.suffix.lower(), [".png", ".svg", ".pdf"])
         if chart_path and self._served.card.is_numeric:
             raise ValueError("`chart` draws the mix of groups, which a model of numbers lacks.")
-        table = monitor_rows(self._served, self._read(data, encoding, table_path, chart_path))
+        found = monitor_rows(
+            self._served, self._read(data, table, encoding, table_path, chart_path)
+        )
         if table_path:
-            _write_csv(table.reset_index(allow_duplicates=True), table_path, overwrite)
+            _write_csv(found.reset_index(allow_duplicates=True), table_path, overwrite)
         if chart_path:
-            _draw(table, chart_path, overwrite)
-        return table
+            _draw(found, chart_path, overwrite)
+        return found
 
     def export(self, out: FilePath, *, mix: str = "default", overwrite: bool = False) -> Path:
         """See `cmikeras.export`."""
@@ -94,10 +99,12 @@ class Model:
         write_saved_model(self._served, folder, mix)
         return folder
 
-    def _read(self, data: ArrayLike | FilePath, encoding: str | None, *out: Path | None) -> NewRows:
-        rows = read_new_rows(data, self._served.card, encoding)
+    def _read(
+        self, data: ArrayLike, table: ArrayLike, encoding: str | None, *out: Path | None
+    ) -> NewRows:
+        rows = read_new_rows(data, self._served.card, encoding, table)
         images = list(rows.origin) if rows.origin.name == "file" else []
-        refuse_inputs(filter(None, out), self._served.path, data, images)
+        refuse_inputs(filter(None, out), self._served.path, data, table, images)
         return rows
 
 
@@ -130,6 +137,7 @@ def load(path: FilePath) -> Model:
 def predict(
     model: Model | FilePath,
     data: ArrayLike | FilePath,
+    table: ArrayLike | FilePath | None = None,
     *,
     probabilities: bool = False,
     mix: str = "default",
@@ -145,6 +153,8 @@ def predict(
         model: The model.keras that `compare` wrote, its folder, or what `load` returned.
         data: Of the kind that the model was trained on: an array, a table or its file, or an
             image, a folder of images or a list of those. Columns are found by name.
+        table: For a model with `features` beside its images: a DataFrame or a file that names the
+            images in the folder `data` and holds those columns. The result is in its order.
         probabilities: Whether to add `<target>_probability_<class>` for every class.
         mix: The mix of groups to expect. By default the link to the nuisance is removed, each
             class is as frequent as in training, and the model's own rule decides. Otherwise the
@@ -176,12 +186,13 @@ def predict(
     {'a': 'no', 'b': 'yes'}
     """
     options = {"probabilities": probabilities, "overwrite": overwrite}
-    return _loaded(model).predict(data, mix=mix, encoding=encoding, out=out, **options)
+    return _loaded(model).predict(data, table, mix=mix, encoding=encoding, out=out, **options)
 
 
 def monitor(
     model: Model | FilePath,
     data: ArrayLike | FilePath,
+    table: ArrayLike | FilePath | None = None,
     *,
     encoding: str | None = None,
     out: FilePath | None = None,
@@ -195,6 +206,7 @@ def monitor(
     Args:
         model: The model.keras that `compare` wrote, its folder, or what `load` returned.
         data: New rows, as `predict` takes them. A few hundred give a useful estimate.
+        table: As in `predict`.
         encoding: Of a text file, as in `compare`.
         out: A CSV file to write the table to.
         chart: A .png, .svg or .pdf file to draw it in, as `plots.group_mix` does.
@@ -230,7 +242,7 @@ def monitor(
     (True, True)
     """
     return _loaded(model).monitor(
-        data, encoding=encoding, out=out, chart=chart, overwrite=overwrite
+        data, table, encoding=encoding, out=out, chart=chart, overwrite=overwrite
     )
 
 
@@ -240,11 +252,12 @@ def export(
     """Write a TensorFlow SavedModel that takes raw inputs.
 
     Its function `serve`, which is also its default signature, takes a dict with a vector for each
-    column of a table; or `images`, as uint8 pixels of any one size; or else `x`. Numbers and
-    booleans are float32, with NaN for a gap. Categories, texts and ISO dates are strings, empty for
-    a gap. It returns `<target>`, the classes, and `<target>_probabilities`, with a column for each
-    class; for a numeric target, the number alone. The signature spells a column's other characters
-    than letters and digits as `_`, and adds one to a Python keyword.
+    column of a table; or `images`, as uint8 pixels of any one size; or else `x`. With `features`,
+    the dict holds `images` or `x` beside the columns. Numbers and booleans are float32, with NaN
+    for a gap. Categories, texts and ISO dates are strings, empty for a gap. It returns `<target>`,
+    the classes, and `<target>_probabilities`, with a column for each class; for a numeric target,
+    the number alone. The signature spells a column's other characters than letters and digits as
+    `_`, and adds one to a Python keyword.
 
     Args:
         model: The model.keras that `compare` wrote, its folder, or what `load` returned.

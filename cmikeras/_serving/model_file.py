@@ -48,6 +48,7 @@ class Card:
     # For each numeric target, its test errors by mix. Its `classes` are empty.
     errors: dict[str, dict[str, list[float]]] = dataclasses.field(default_factory=dict)
     preparation: Preparation = dataclasses.field(default_factory=Preparation)
+    has_both: bool = False  # Rows of `input_shape`, and beside them the `columns`.
 
     @property
     def is_numeric(self) -> bool:
@@ -87,6 +88,7 @@ def make_card(
         task.inputs.pixel_max,
         errors=errors,
         preparation=preparation,
+        has_both=bool(task.inputs.beside),
     )
 
 
@@ -96,7 +98,12 @@ def write_model(network: keras.Model, path: Path, card: Card) -> None:
     frozen = preparation.frozen
     if frozen:
         inputs = keras.Input(frozen.shape, dtype=frozen.model.inputs[0].dtype)
-        network = keras.Model(inputs, network(frozen.model(inputs)))
+        x = frozen.model(inputs)
+        if card.has_both:
+            x = keras.layers.Flatten(dtype="float32")(x)
+            inputs = [inputs, keras.Input((network.input_shape[1] - x.shape[1],))]
+            x = keras.ops.concatenate([x, inputs[1]], axis=1)
+        network = keras.Model(inputs, network(x))
     network.save(path)
     features = preparation.preprocessor.features if preparation.preprocessor else None
     text_model = preparation.preprocessor and preparation.preprocessor.text_model
@@ -145,7 +152,7 @@ def read_model(value: FilePath) -> tuple[keras.Model, Card]:
         import_hub()
     network, frozen = load_keras(path, "`model`"), None
     if steps["frozen"]:
-        _, start, network = network.layers
+        start, network = (each for each in network.layers if isinstance(each, keras.Model))
         frozen = Frozen(start, tuple(card.input_shape), pretrained=steps["pretrained"])
     profiles = {name: Profile(**each) for name, each in steps.get("profiles", {}).items()}
     preparation = Preparation(
@@ -171,5 +178,5 @@ def _check_whole(path: Path) -> None:
 def _read_preprocessor(path: Path, steps: Config) -> Preprocessor | None:
     if steps["features"] is None:
         return None
-    text_model = TextModel.read(path) if steps["pretrained"] else None
+    text_model = TextModel.read(path) if steps["pretrained"] and not steps["frozen"] else None
     return Preprocessor.from_config(steps["features"], text_model)

@@ -110,7 +110,8 @@ def _monitor_numbers(served: Served, rows: NewRows) -> pd.DataFrame:
 
 def _columns(rows: NewRows, card: Card) -> _Columns:
     """None for a model of an earlier release, which has no profiles."""
-    return list(card.preparation.by_column(rows.raw)) if card.preparation.profiles else []
+    steps = card.preparation
+    return list(steps.by_column(rows.raw, rows.images)) if steps.profiles else []
 
 
 def _drift(columns: _Columns, card: Card) -> dict[str, Config]:

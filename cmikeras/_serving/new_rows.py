@@ -5,6 +5,7 @@ import itertools
 import os
 import threading
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +17,13 @@ from cmikeras._core.types import ArrayLike, FilePath
 from cmikeras._data import tables
 from cmikeras._data.cells import fold
 from cmikeras._data.columns import NUMERIC, Column, read_columns, read_matrix
-from cmikeras._data.image_names import list_images
+from cmikeras._data.image_names import list_images, locate_images
 from cmikeras._data.images import ImageRows
 from cmikeras._data.rows import check_inputs
 from cmikeras._data.sheets import Expected
 from cmikeras._data.sources import open_inputs
 from cmikeras._data.table_files import TABLE_SUFFIXES, is_parquet_folder
+from cmikeras._encoders.joined import Joined
 from cmikeras._encoders.preparation import Preparation
 from cmikeras._features.feature import Feature
 from cmikeras._features.profiles import shortfalls
@@ -38,6 +40,7 @@ class NewRows:
     origin: pd.Series  # Each row's file, line or position.
     table: tables.Table | None = None  # The columns that came with the rows, labels among them.
     index: pd.Index | None = None  # Of the DataFrame or the Series that they came in.
+    images: ArrayLike = None  # Beside the columns, for a model that takes both.
 
     def prepared(self, card: Card) -> ArrayLike:
         """What the trained network takes. Rows unlike those of training get a warning."""
@@ -52,6 +55,7 @@ class NewRows:
                 x = steps.preprocessor.transform(x, progress=True)
         else:
             check_inputs(x, "`data`")
+        x, columns = (x, None) if self.images is None else (self.images, x)
         if list(x.shape[1:]) != card.input_shape:
             raise ValueError(
                 f"The model takes rows of shape {tuple(card.input_shape)}. "
@@ -65,10 +69,22 @@ class NewRows:
                 "their units and the order of the columns. Predictions for such rows are guesses.",
                 stacklevel=3,
             )
-        return steps.frozen.embed_array(x, progress=True) if steps.frozen else x
+        x = steps.frozen.embed_array(x, progress=True) if steps.frozen else x
+        return x if columns is None else Joined(x, columns)
 
 
-def read_new_rows(data: ArrayLike | FilePath, card: Card, encoding: str | None = None) -> NewRows:
+def read_new_rows(
+    data: ArrayLike | FilePath, card: Card, encoding: str | None = None, table: ArrayLike = None
+) -> NewRows:
+    if card.has_both != (table is not None):
+        raise ValueError(
+            f"The model takes {card.columns} beside each image or row. Give them as `table` "
+            "(--table), with a column that names the files."
+            if card.has_both
+            else "`table` (--table) is for a model that was trained with `features`. Leave it out."
+        )
+    if card.has_both:
+        return _read_both(data, table, card, encoding)
     columns = card.typed_columns
     index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
     if [column.kind for column in columns] == ["text"] and _are_texts(data):
@@ -86,6 +102,35 @@ def read_new_rows(data: ArrayLike | FilePath, card: Card, encoding: str | None =
         data = paths[0]
     with _ONE_TABLE:
         return _read_rows(data, card, encoding, index)
+
+
+def _read_both(data: ArrayLike, table: ArrayLike, card: Card, encoding: str | None) -> NewRows:
+    """The table names the files of a folder. Listed files and arrays follow its order."""
+    table = pd.DataFrame(table) if isinstance(table, Mapping) else table
+    rows = read_new_rows(table, dataclasses.replace(card, has_both=False), encoding)
+    assert rows.table is not None
+    given = list(data) if isinstance(data, list | tuple) else [data]
+    if len(given) == 1 and isinstance(given[0], str | os.PathLike):
+        data = existing_path(given[0], "`data`")
+    if isinstance(data, Path) and data.is_dir():
+        column, paths = locate_images(data, rows.table, card.columns or ())
+        if None in paths:
+            first = paths.index(None)
+            raise FileNotFoundError(
+                f"`table` must name images in {data}. Received: {paths.count(None):,} others, such "
+                f"as {rows.table[column].iloc[first]!r} ({rows.table.place(first)})."
+            )
+        data = paths
+    alone = dataclasses.replace(card, has_both=False, columns=None, preparation=Preparation())
+    images = read_new_rows(data, alone)
+    if len(images.origin) != len(rows.origin):
+        raise ValueError(
+            f"`table` must have a row for each of the {len(images.origin):,} in `data`. "
+            f"Received: {len(rows.origin):,}."
+        )
+    if images.origin.name != "file":
+        check_inputs(images.raw, "`data`")
+    return dataclasses.replace(rows, origin=images.origin, images=images.raw)
 
 
 def _read_rows(

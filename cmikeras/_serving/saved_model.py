@@ -56,13 +56,16 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
     embed = frozen.in_graph(graph) if frozen else None
 
     def serve(x: Tensor) -> dict[str, Tensor]:
-        if preprocess:
+        columns = None
+        if preprocess and card.has_both:
+            x, columns = x[_array_spec(card, dtype).name], preprocess(x)
+        elif preprocess:
             x = preprocess(x)
         elif card.columns:
             fills = {column.name: column.fill or 0.0 for column in card.typed_columns}
             x = tf.stack([x[name] for name in card.columns], axis=1)
             x = tf.where(tf.math.is_nan(x), list(fills.values()), x) if fills else x
-        elif card.from_image_files:  # As image files are read.
+        if card.from_image_files:  # As image files are read.
             x = keras.ops.image.resize(
                 tf.cast(x, "float32"),
                 card.input_shape[:2],
@@ -70,7 +73,11 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
                 crop_to_aspect_ratio=card.format < 5,
             )
         x = tf.cast(x, dtype)
-        logits = served.in_graph(embed(x) if embed else x, prior)
+        x = embed(x) if embed else x
+        if columns is not None:
+            x = tf.concat([tf.reshape(tf.cast(x, "float32"), [tf.shape(x)[0], -1]), columns], 1)
+            x = tf.ensure_shape(x, served.network.input_shape)
+        logits = served.in_graph(x, prior)
         outputs = {}
         for name, classes in card.classes.items():
             if card.is_numeric:
@@ -91,14 +98,26 @@ def write_saved_model(served: Served, folder: Path, mix: str) -> None:
 def _signature(card: Card, dtype: str) -> Tensor:
     import tensorflow as tf
 
-    if card.columns:
-        dtypes = {each.name: "float64" for each in card.typed_columns if each.centre}
-        dtypes |= {each.name: "string" for each in card.typed_columns if each.kind not in _NUMERIC}
-        shapes = {each.name: [None, each.size] for each in card.typed_columns if each.size}
-        return {
-            column: tf.TensorSpec(shapes.get(column, [None]), dtypes.get(column, "float32"), name)
-            for column, name in _identifiers(card.columns).items()
-        }
+    if not card.columns:
+        return _array_spec(card, dtype)
+    dtypes = {each.name: "float64" for each in card.typed_columns if each.centre}
+    dtypes |= {each.name: "string" for each in card.typed_columns if each.kind not in _NUMERIC}
+    shapes = {each.name: [None, each.size] for each in card.typed_columns if each.size}
+    specs = {
+        column: tf.TensorSpec(shapes.get(column, [None]), dtypes.get(column, "float32"), name)
+        for column, name in _identifiers(card.columns).items()
+    }
+    if card.has_both:
+        array = _array_spec(card, dtype)
+        if array.name in [each.name.lower() for each in specs.values()]:
+            raise ValueError(f"A column is called {array.name!r}, as the images are. Rename it.")
+        specs[array.name] = array
+    return specs
+
+
+def _array_spec(card: Card, dtype: str) -> Tensor:
+    import tensorflow as tf
+
     if card.from_image_files:
         return tf.TensorSpec([None, None, None, card.input_shape[2]], "uint8", "images")
     return tf.TensorSpec([None, *card.input_shape], dtype, "x")

@@ -13,7 +13,7 @@ import pandas as pd
 
 from cmikeras._core.types import ArrayLike
 from cmikeras._data.columns import describe, read_column
-from cmikeras._data.rows import chunks
+from cmikeras._data.rows import Subset, chunks, whole
 from cmikeras._data.sources import Sources
 from cmikeras._data.tables import Table
 from cmikeras._data.task import Inputs
@@ -22,7 +22,7 @@ from cmikeras._serving.functions import load
 from cmikeras._serving.model_file import model_path
 from cmikeras.evaluation._any_model import call_model, is_ours
 
-_BATCH = 2048  # Rows of a table.
+_BATCH, _IMAGES = 2048, 256  # Rows of a table, alone and beside images.
 
 
 def open_model(model: Any) -> Any:
@@ -38,6 +38,7 @@ def open_model(model: Any) -> Any:
 def input_shape(model: Any) -> tuple[int, ...] | None:
     """The `(height, width, channels)` that image files must be read at, if the model says."""
     shape = model._served.card.input_shape if is_ours(model) else getattr(model, "input_shape", ())
+    shape = shape[0] if isinstance(shape, list) and isinstance(shape[0], tuple) else shape
     is_known = all(isinstance(side, int) for side in shape[-3:])
     return tuple(shape[-3:]) if len(shape) >= 3 and is_known else None
 
@@ -50,12 +51,16 @@ class UserModel:
     target: str
     x: ArrayLike
     paths: Sequence[str] = ()  # For a model that reads image files in its own way.
+    images: ArrayLike = None  # Beside the columns, for a model that takes both.
 
     @classmethod
     def on(
         cls, model: Any, sources: Sources, inputs: Inputs, target: str, roles: Sequence[str] = ()
     ) -> "UserModel":
         """`roles` name further columns that are no inputs, such as the subject or the nuisance."""
+        names = model.columns if is_ours(model) else inputs.beside and inputs.beside.columns
+        if names and not sources.is_table:
+            return cls(model, target, _columns(model, sources, names, ()), images=inputs.x)
         if not sources.is_table or sources.own is None:
             return cls(model, target, inputs.x, inputs.paths if is_ours(model) else ())
         every = [name for name in sources.own.frame.columns if name != target]
@@ -78,14 +83,7 @@ class UserModel:
                     f"`model` takes {width} columns, without names. Received: {len(names)}, "
                     f"{names[:20]}. Leave the others out with `ignore`, or give a function."
                 )
-        found = sources.find("model", names).items()
-        # Our own models read a file's cells as they did in training.
-        cells = [
-            table[name] if is_ours(model) else typed_cells(table, name) for name, table in found
-        ]
-        cells = [each.astype(object).fillna("") if each.name in texts else each for each in cells]
-        columns = {name: each.array for name, each in zip(names, cells, strict=True)}
-        return cls(model, target, pd.DataFrame(columns, copy=False))
+        return cls(model, target, _columns(model, sources, names, texts))
 
     def outputs(self) -> np.ndarray | pd.DataFrame:
         """For all rows, as `read_predictions` takes them."""
@@ -95,7 +93,8 @@ class UserModel:
         """The outputs for rows like those of `self.x`, a batch at a time."""
         batches: Iterable[ArrayLike]
         if isinstance(x, pd.DataFrame | list):
-            batches = (x[start : start + _BATCH] for start in range(0, len(x), _BATCH))
+            size = _BATCH if self.images is None else _IMAGES
+            batches = (x[start : start + size] for start in range(0, len(x), size))
         else:
             batches = chunks(x)
         parts = [self._on_batch(batch) for batch in batches]
@@ -118,6 +117,9 @@ class UserModel:
         return outputs
 
     def _in_form(self, frame: pd.DataFrame) -> ArrayLike:
+        if self.images is not None:
+            images = whole(Subset(self.images, frame.index.to_numpy()))
+            return images, frame.to_numpy("f") if isinstance(self.model, keras.Model) else frame
         if isinstance(self.model, keras.Model) and _named_inputs(self.model):
             arrays = {}
             for name, spec in _keras_inputs(self.model).items():
@@ -131,6 +133,15 @@ class UserModel:
             is_text = isinstance(array[0, 0], str)
             return array.reshape(-1, *self.model.input_shape[1:]) if is_text else array.astype("f")
         return array[:, 0] if _width(self.model) is None and array.shape[1] == 1 else array
+
+
+def _columns(model: Any, sources: Sources, names: list[str], texts: Sequence[str]) -> pd.DataFrame:
+    found = sources.find("model", names).items()
+    # Our own models read a file's cells as they did in training.
+    cells = [table[name] if is_ours(model) else typed_cells(table, name) for name, table in found]
+    cells = [each.astype(object).fillna("") if each.name in texts else each for each in cells]
+    columns = {name: each.array for name, each in zip(names, cells, strict=True)}
+    return pd.DataFrame(columns, copy=False)
 
 
 def _is_function(model: Any) -> bool:

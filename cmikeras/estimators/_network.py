@@ -10,6 +10,7 @@ import numpy as np
 from cmikeras._core.attributes import Labels, layer_name
 from cmikeras._core.types import ArrayLike, Outputs
 from cmikeras._data.rows import Subset, chunks
+from cmikeras._encoders import joined
 from cmikeras._encoders.keras_models import load_keras
 from cmikeras._encoders.networks import CropAndFlip
 from cmikeras.estimators._solver import LinearHeads, places
@@ -33,6 +34,13 @@ def apply(network: keras.Model, x: ArrayLike) -> ArrayLike:
     return keras.tree.map_structure(lambda *parts: np.concatenate(parts, dtype="float32"), *batches)
 
 
+def _unaugmented(layer: keras.Layer) -> keras.Layer:
+    """So that a saved model holds stock layers alone."""
+    if layer.name == joined.NAME:
+        return keras.models.clone_model(layer, clone_function=_unaugmented)
+    return keras.layers.Identity() if type(layer) is CropAndFlip else layer
+
+
 @dataclasses.dataclass(frozen=True)
 class Network:
     trunk: keras.Model
@@ -41,7 +49,7 @@ class Network:
     @classmethod
     def of(cls, model: SubspaceModel) -> "Network":
         """The latent layer and the heads are both linear, so each pair folds into one."""
-        *layers, latent = (each for each in model.encoder.layers if type(each) is not CropAndFlip)
+        *layers, latent = map(_unaugmented, model.encoder.layers)
         inputs = keras.Input(model.encoder.input_shape[1:], dtype=model.encoder.inputs[0].dtype)
         edges = np.cumsum([head.kernel.shape[0] for head in model.heads])[:-1]
         kernels, biases = (np.split(weight, edges, axis=-1) for weight in latent.get_weights())

@@ -6,17 +6,24 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from cmikeras._core.checks import check_choice, check_integer, check_number, check_seed
 from cmikeras._core.methods import Method
-from cmikeras._core.types import ArrayLike, FilePath
-from cmikeras._data.rows import Subset
-from cmikeras._encoders.choice import Encoder, make_encoder, on_vectors, open_encoder
+from cmikeras._core.types import ArrayLike, FilePath, Outputs
+from cmikeras._data.columns import Column
+from cmikeras._data.rows import Subset, check_inputs
+from cmikeras._data.task import Inputs
+from cmikeras._encoders.choice import Choice, Encoder, make_encoder, on_vectors, open_encoder
+from cmikeras._encoders.embeddings import Frozen
+from cmikeras._encoders.preparation import Backbone
 from cmikeras._encoders.pretrained import Pretrained
+from cmikeras._encoders.text_model import TextModel
 from cmikeras.estimators import _decision
-from cmikeras.estimators._cure import Cure, CureClassifier, CureRegressor, Fit
+from cmikeras.estimators._cure import Cure, CureClassifier, CureRegressor, Fit, Heads
+from cmikeras.estimators._fine_tuning import FineTuning, balance_for
 from cmikeras.estimators._linear import fit_linear
 from cmikeras.estimators._network import Network, apply
 from cmikeras.estimators._solver import LinearHeads
@@ -36,10 +43,24 @@ def check_budget(seeds: Any, steps: Any, batch_size: Any, learning_rate: Any) ->
         check_number("learning_rate", learning_rate, low=1e-12)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Embedding:
+    """Heads on what a pretrained model makes of images or texts."""
+
+    model: Frozen | TextModel
+    heads: Heads
+
+    def outputs(self, x: ArrayLike) -> Outputs:
+        if isinstance(self.model, TextModel):
+            return self.heads.outputs(self.model.embed(list(x), progress=False))
+        return self.heads.outputs(self.model.embed_array(x, progress=False))
+
+
 class _OnEncoder(Cure):
     encoder: Encoder | keras.Model | FilePath | None
     penalty: str | None
     balance: str | None
+    fine_tune: bool
     seeds: int | None
     steps: int | None
     batch_size: int | None
@@ -54,23 +75,47 @@ class _OnEncoder(Cure):
     def _features(self, X: ArrayLike, *, reset: bool) -> ArrayLike:
         if isinstance(self.encoder, Encoder):  # `compare` has made both it and the rows.
             return X
+        is_flat = isinstance(X, list) or getattr(X, "ndim", 0) == 1
+        if is_flat and len(X) and all(isinstance(each, str) for each in X):
+            return np.array(X, object)
         return validate_data(self, X, reset=reset, allow_nd=True, dtype="numeric")
 
-    def _open(self, train: ArrayLike) -> Encoder:
-        if isinstance(self.encoder, Encoder):
-            return self.encoder
-        choice = open_encoder(self.encoder)
-        if isinstance(choice, Pretrained):
-            raise ValueError(
-                f"`encoder` must be built in, or a Keras model. Received: {choice.name}. "
-                "`cmikeras.compare` takes pretrained models by name."
-            )
-        return make_encoder(choice, train)
-
     def _fit_heads(self, x: ArrayLike, labelling: Labelling, folds: list[Pair]) -> Fit:
-        budget = self.steps, self.batch_size, self.learning_rate
-        check_budget(self.seeds, *budget)
-        (train, held), encoder = folds[0], self._open(Subset(x, folds[0][0]))
+        check_budget(self.seeds, *self._budget)
+        if isinstance(self.encoder, Encoder):
+            return self._fit_on(self.encoder, x, labelling, folds)
+        choice = open_encoder(self.encoder)
+        if isinstance(choice, Pretrained) or self.fine_tune:
+            return self._fit_pretrained(choice, x, labelling, folds)
+        if x.dtype == object:
+            raise ValueError(f"Texts need a pretrained `encoder`. Received: {self.encoder!r}.")
+        return self._fit_on(make_encoder(choice, Subset(x, folds[0][0])), x, labelling, folds)
+
+    @property
+    def _budget(self) -> tuple[int | None, int | None, float | None]:
+        return self.steps, self.batch_size, self.learning_rate
+
+    def _fit_pretrained(
+        self, choice: Choice, x: ArrayLike, labelling: Labelling, folds: list[Pair]
+    ) -> Fit:
+        if x.dtype == object:
+            inputs = Inputs(pd.DataFrame({"text": x}), "", [Column("text", "text")])
+        else:
+            inputs = Inputs(x, check_inputs(x, "`X`"))
+        embed = Backbone.to_fine_tune if self.fine_tune else Backbone.of
+        backbone = embed(choice, inputs, progress=False)
+        if self.fine_tune:
+            tuning = FineTuning(backbone, labelling, *self._budget, check_seed(self.random_state))
+            balance = balance_for(self.penalty, self.balance, numeric=labelling.is_numeric)
+            backbone, folds = tuning(balance, folds[0]), folds[:1]
+        x = backbone.embeddings
+        fit = self._fit_on(on_vectors(Subset(x, folds[0][0]), "linear"), x, labelling, folds)
+        return fit._replace(heads=_Embedding(backbone.text_model or backbone.model, fit.heads))
+
+    def _fit_on(
+        self, encoder: Encoder, x: ArrayLike, labelling: Labelling, folds: list[Pair]
+    ) -> Fit:
+        (train, held), budget = folds[0], (None, None, None) if self.fine_tune else self._budget
         penalty = self.penalty if len(labelling.groups.labels) > 1 else None
         self._linear, self.seeds_ = encoder.linear, 1
         # Without rows that hold every label, only steps can learn how those go together.
@@ -115,13 +160,15 @@ class SubspaceClassifier(_OnEncoder, CureClassifier):
     On the encoder "linear" the method is solved, and not trained by steps.
 
     Args:
-        encoder: "mlp", "linear", "convnet", "convnet-flip", a Keras model or a .keras file. By
-            default "convnet" for images, and else "mlp". Your model is copied, never changed.
+        encoder: "mlp", "linear", "convnet", "convnet-flip", a Keras model or a .keras file; or
+            "hf://OWNER/NAME", for pixels from 0 to 255 or a list of texts. By default "convnet"
+            for images, and else "mlp". Your model is copied, never changed.
         penalty: "cmi", "mi" or None, as in `SubspaceModel`.
         balance: "joint", "weights", "logits", "dro" or None, as in `SubspaceModel`; or "dfr", which
             refits the heads on balanced rows that the encoder never saw.
         costs: As in `JointClassifier`.
         even_out: As in `JointClassifier`.
+        fine_tune: Whether a pretrained `encoder` is trained too, as in `compare`.
         seeds: How many networks are trained. By default three small ones, which are averaged, or
             one of over a million weights.
         steps: Training steps of each. By default 20 passes over the rows, and at least 2,000.
@@ -147,6 +194,7 @@ class SubspaceClassifier(_OnEncoder, CureClassifier):
         balance: str | None = None,
         costs: Mapping | None = None,
         even_out: bool = False,
+        fine_tune: bool = False,
         seeds: int | None = None,
         steps: int | None = None,
         batch_size: int | None = None,
@@ -159,6 +207,7 @@ class SubspaceClassifier(_OnEncoder, CureClassifier):
         self.balance = balance
         self.costs = costs
         self.even_out = even_out
+        self.fine_tune = fine_tune
         self.seeds = seeds
         self.steps = steps
         self.batch_size = batch_size
@@ -187,6 +236,7 @@ class SubspaceRegressor(_OnEncoder, CureRegressor):
         encoder: As in `SubspaceClassifier`.
         penalty: "cmi"; "constraint", which solves the head as `ConstrainedRegressor` does; or None.
         balance: "weights" or None.
+        fine_tune: As in `SubspaceClassifier`.
         seeds: As in `SubspaceClassifier`.
         steps: As in `SubspaceClassifier`.
         batch_size: As in `SubspaceClassifier`.
@@ -209,6 +259,7 @@ class SubspaceRegressor(_OnEncoder, CureRegressor):
         *,
         penalty: str | None = "cmi",
         balance: str | None = None,
+        fine_tune: bool = False,
         seeds: int | None = None,
         steps: int | None = None,
         batch_size: int | None = None,
@@ -219,6 +270,7 @@ class SubspaceRegressor(_OnEncoder, CureRegressor):
         self.encoder = encoder
         self.penalty = penalty
         self.balance = balance
+        self.fine_tune = fine_tune
         self.seeds = seeds
         self.steps = steps
         self.batch_size = batch_size

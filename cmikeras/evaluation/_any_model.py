@@ -15,21 +15,26 @@ def is_ours(model: object) -> bool:
 
 
 def call_model(model: Any, x: ArrayLike, target: str | None = None) -> np.ndarray | pd.DataFrame:
-    """Its most telling outputs: a frame if it names its classes. `target` picks among several."""
+    """Its most telling outputs: a frame if it names its classes. `target` picks among several.
+
+    A tuple holds images and the columns beside them.
+    """
+    arguments = x if isinstance(x, tuple) else (x,)
     if is_ours(model):
         name = _pick({name: name for name in model.classes}, target)
         classes = model.classes[name]
-        table = model.predict(x, probabilities=bool(classes))
+        table = model.predict(*arguments, probabilities=bool(classes))
         if not classes:
             return table.iloc[:, 1:][name].to_numpy()
         return table[[f"{name}_probability_{each}" for each in classes]].set_axis(classes, axis=1)
     if isinstance(model, keras.Model):
         if isinstance(x, np.ndarray) and x.dtype.kind in "biu" and not hasattr(model, "inputs"):
             x = x.astype("float32")  # A subclassed model does not say which type it takes.
+        x = list(x) if isinstance(x, tuple) else x
         return np.asarray(_pick(model.predict_on_batch(x), target), "float64")
     for method in ("predict_proba", "decision_function", "predict", "__call__"):
         if hasattr(model, method):
-            outputs = _pick(getattr(model, method)(x), target)
+            outputs = _pick(getattr(model, method)(*arguments), target)
             break
     else:
         raise TypeError(

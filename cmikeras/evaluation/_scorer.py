@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, stats
 
 from cmikeras._core.attributes import Labels
-from cmikeras.evaluation._intervals import Estimate, seed_margin, widen, wilson
+from cmikeras.evaluation._intervals import Estimate, exact_high, seed_margin, widen, wilson
 
 # Added to each group's sum of squares, since a few rows that all agree prove no certainty.
 PRIOR_SQUARES = 1.0
@@ -108,7 +108,7 @@ class GroupScores:
         reach = wilson(self.accuracy, self._effective, _CLOSE)[1][:, rivals].min(axis=1).mean()
         close = np.sum(lows.mean(axis=0)[rivals] <= reach)
         tail = self.tail * min(1.6 / max(close, 1), 1)
-        high = wilson(self.accuracy, self._effective, tail)[1][:, rivals].min(axis=1).mean()
+        high = exact_high(self.accuracy, self._effective, tail)[:, rivals].min(axis=1).mean()
         low, high = widen(lowest.mean(), low, high, seed_margin(lowest, self.tail))
         return Estimate(
             float(lowest.mean()) if self.known.any() else math.nan, float(low), float(high)

@@ -60,6 +60,22 @@ def test_a_text_model_knows_words_that_training_never_showed(tmp_path):
     subprocess.run([sys.executable, "-c", code, tmp_path / "serving"], check=True)
 
 
+def test_a_fine_tuned_text_model_is_saved_and_keeps_its_word_vectors(tmp_path):
+    name = f"hf://{MINILM}"
+    before = needed(lambda: Pretrained.find(name)).for_text().frozen.model
+    things = ["dog", "truck", "cat", "bus", "horse", "van", "rabbit", "car", "goat", "taxi"]
+    texts = [f"{count} {thing}s" for count in range(2, 12) for thing in things]
+    frame = pd.DataFrame({"note": texts, "topic": ["animal", "vehicle"] * 50})
+    options = {"encoder": name, "fine_tune": True, "steps": 6, "methods": "base", "progress": False}
+    result = cmikeras.compare(frame, target="topic", text="note", out=tmp_path, **options)
+    model = cmikeras.load(result.model)
+    assert model.predict(["3 kittens", "5 lorries"]).topic.tolist() == ["animal", "vehicle"]
+    after = model._served.card.preparation.preprocessor.text_model.frozen.model
+    pairs = list(zip(before.get_weights(), after.get_weights(), strict=True))
+    assert np.array_equal(*max(pairs, key=lambda pair: pair[0].size))
+    assert sum(not np.array_equal(*pair) for pair in pairs) > len(pairs) / 2
+
+
 def test_an_image_model_is_saved_whole_and_predicts_from_files(photos, tmp_path):
     name = "hf://timm/resnet18.a1_in1k"
     needed(lambda: Pretrained.find(name))
