@@ -185,7 +185,9 @@ class Backbone:
             )
         if isinstance(choice, keras.Model):
             choice = copy_encoder(choice, 0)
-            choice = keras.Model(choice.inputs[0], keras.layers.Flatten(name="embedding")(choice.outputs[0]))
+            choice = keras.Model(
+                choice.inputs[0], keras.layers.Flatten(name="embedding")(choice.outputs[0])
+            )
             choice.trainable = False
         found = cls.of(choice, inputs, progress=progress)
         return dataclasses.replace(found, features=dataclasses.replace(found.features, notes=()))

@@ -31,6 +31,8 @@ class Recipe:
     penalty_weight: float = 5.0
     warmup_steps: int | None = None
     ramp_steps: int = 500
+    pack: int = 1
+    head_steps: int = 0
     constant_rates: Sequence[float] | None = None  # Plain Adam: encoder, heads and adversary.
     full_batches: bool = False  # A pass over arrays runs on into the next, so batches are alike.
 
@@ -46,7 +48,7 @@ def loaded_program(
         context,
         tuple((variable.shape, variable.dtype) for variable in start.variables),
         tuple(start.attributes.items()),
-        (type(start.penalty).__name__, recipe.warmup_steps == 0, start.balance),
+        (type(start.penalty).__name__, recipe.warmup_steps == 0, start.balance, start.head_steps),
         (recipe.weight_decay, recipe.constant_rates is None, keras.config.dtype_policy().name),
     )
     values = [variable.numpy() for variable in start.variables]

@@ -82,9 +82,10 @@ def train(
         return SubspaceModel(
             make_encoder(),
             attributes,
-            penalty=BY_NAME[method.penalty](**ramp) if method.penalty else None,
+            penalty=BY_NAME[method.penalty](pack=recipe.pack, **ramp) if method.penalty else None,
             penalty_weight=recipe.penalty_weight * method.penalty_scale,
             balance=method.balance,
+            head_steps=recipe.head_steps,
             seed=seed,
         )
 

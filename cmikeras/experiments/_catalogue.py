@@ -22,8 +22,10 @@ EXPERIMENTS = {
     "learning_rates": "_digits",
     "celeba": "_faces",
     "weak_supervision": "_faces",
+    "weak_shares": "_faces",
     "erasure": "_erasure",
     "erasure_narrow": "_erasure",
+    "erasure_readings": "_erasure_readings",
     "methods": "_methods",
     "methods_long": "_methods",
     "adapting": "_adapting",
@@ -97,8 +99,9 @@ def run(name: str, *, profile: Profile | None = None) -> dict[str, pd.DataFrame]
     """Run an experiment and return its tables. The full profile also stores them.
 
     Args:
-        name: "toy", "mnist", "learning_rates", "celeba", "weak_supervision", "erasure",
-            "erasure_narrow", "methods", "methods_long" or "adapting".
+        name: "toy", "mnist", "learning_rates", "celeba", "weak_supervision", "weak_shares",
+            "erasure", "erasure_narrow", "erasure_readings", "methods", "methods_long" or
+            "adapting".
         profile: By default `Profile.from_environment()`.
 
     Returns:

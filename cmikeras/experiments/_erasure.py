@@ -24,6 +24,7 @@ from cmikeras.evaluation import probe_table, shift_report
 from cmikeras.experiments._catalogue import Profile
 from cmikeras.experiments._sweep import sweep
 from cmikeras.layers import INLP, LEACE, RLACE
+from cmikeras.layers._eraser import Eraser
 from cmikeras.layers._rlace import LeakWarning
 from cmikeras.models import ObstructedAutoencoder
 
@@ -179,15 +180,16 @@ def trial(
 ) -> list[Config]:
     """Train one autoencoder, and measure it on uncorrelated images."""
     x, labels = colored_mnist("train", correlation=correlation, source=source, seed=seed)
-    model = _train(x, labels, n, seed, settings)
+    eraser = RLACE(settings["rank"]) if settings["rank"] else None
+    model = fit_autoencoder(x, labels, n, seed, settings, eraser)
     seen = x[:_PROBE_ROWS].copy(), {name: column[:_PROBE_ROWS] for name, column in labels.items()}
     del x
     held, test = (colored_mnist(part, source=source, seed=seed) for part in ("validation", "test"))
     return measure(model, seen, held, test, seed).to_dict("records")
 
 
-def _train(
-    x: np.ndarray, labels: Labels, n: int, seed: int, settings: Config
+def fit_autoencoder(
+    x: np.ndarray, labels: Labels, n: int, seed: int, settings: Config, eraser: Eraser | None
 ) -> ObstructedAutoencoder:
     keras.utils.set_random_seed(seed)
     options, strategy = settings["model"], default_strategy()
@@ -198,7 +200,6 @@ def _train(
     with strategy.scope():
         latent = sum(options.get("subspace_dims", [n, n]))
         encoder, decoder = _NETWORKS[settings["network"]](latent)
-        eraser = RLACE(settings["rank"]) if settings["rank"] else None
         model = ObstructedAutoencoder(encoder, decoder, ATTRIBUTES, eraser, seed=seed, **options)
         model.compile(learning_rate=settings["rate"], decay_steps=steps)
     with warnings.catch_warnings(action="ignore", category=LeakWarning):  # The tables measure it.

@@ -47,9 +47,9 @@ Row = dict[str, object]
 _SIDE_STEPS = 3000  # For the weaker correlations, and for Table 6.
 _QUICK_SIZE, _QUICK_STEPS = 16, 1500
 
-# With all labels, these are the runs of the CelebA experiment. The others have batches of twice the
-# size, so every run sees as many rows.
-_STEPS_BY_SHARE = {1.0: FULL_STEPS} | dict.fromkeys((0.5, 0.25, 0.1, 0.05), FULL_STEPS // 2)
+# Figure 8. Every share has the same steps, of twice the usual batch.
+_SHARES, _WEAK_STEPS = (1.0, 0.5, 0.25, 0.1, 0.05), FULL_STEPS // 2
+_AUTHORS_RATES, _AUTHORS_STEPS = (1e-5, 1e-4, 1e-4), 2 * FULL_STEPS
 
 
 @dataclass(frozen=True)
@@ -108,9 +108,9 @@ def _drawn_faces() -> Path:
 
 
 def run_all(profile: Profile, faces: Faces, points: Sequence[Config]) -> dict[str, pd.DataFrame]:
-    """Run each point: `method`, `correlation`, `seed` and `steps`; maybe `share` and `latent`.
+    """Run each point: `method`, `correlation`, `seed` and `steps`; maybe `share`, `latent`, `rates`.
 
-    Every run gives rows of the table "accuracy". One with all labels at the strongest correlation
+    Every run gives rows of the table "accuracy". One without a `share` at the strongest correlation
     adds "curves", "groups", "confusion" and "audit", or "scores" if it has one code per attribute.
     """
 
@@ -119,10 +119,11 @@ def run_all(profile: Profile, faces: Faces, points: Sequence[Config]) -> dict[st
         correlation: float,
         seed: int,
         steps: int,
-        share: float = 1.0,
+        share: float | None = None,
         latent: int = _LATENT,
+        rates: str = "ours",
     ) -> list[Row]:
-        return list(_run(faces, method, correlation, seed, steps, share, latent))
+        return list(_run(faces, method, correlation, seed, steps, share, latent, rates))
 
     rows = sweep(
         one_run,
@@ -138,7 +139,7 @@ def run_all(profile: Profile, faces: Faces, points: Sequence[Config]) -> dict[st
             "data": faces.description,
             "settings": (
                 f"{faces.train[0].shape[1]} pixels a side, and their mirror images; MLP 50-50; "
-                f"batch {_BATCH_SIZE}, doubled if labels are hidden; default optimizers on "
+                f"batch {_BATCH_SIZE}, doubled for a `share` of labels; default optimizers on "
                 f"a cosine, with weight decay {_WEIGHT_DECAY}; penalty weight {_PENALTY_WEIGHT:g} "
                 f"after {_WARMUP_STEPS} steps of warm-up; of "
                 f"{_CHECKPOINTS} checkpoints, those with the penalty at full strength; of them the "
@@ -155,12 +156,19 @@ def run_all(profile: Profile, faces: Faces, points: Sequence[Config]) -> dict[st
 
 
 def _run(
-    faces: Faces, method: str, correlation: float, seed: int, steps: int, share: float, latent: int
+    faces: Faces,
+    method: str,
+    correlation: float,
+    seed: int,
+    steps: int,
+    share: float | None,
+    latent: int,
+    rates: str,
 ) -> Iterator[Row]:
-    detailed = (correlation, share, latent) == (STRONGEST, 1, _LATENT)
+    detailed = (correlation, share, latent) == (STRONGEST, None, _LATENT)
     subset = at_correlation(faces.train, correlation, seed)
     labelled, batch_size = len(subset[0]), _BATCH_SIZE
-    if share < 1:
+    if share:
         subset = subset[0], hide_labels(subset[1], share, seed=seed)
         labelled, batch_size = int((subset[1]["Male"] >= 0).sum()), 2 * _BATCH_SIZE
         # Rows without any label are skipped, and most others have one, so the batch doubles. A few
@@ -170,6 +178,7 @@ def _run(
 
     period = steps // _CHECKPOINTS
     best, curves = WorstGroupCheckpoint(*faces.validation), _Curves(faces.validation, period)
+    last = _LastStep(subset, faces.test, correlation)
     model = train(
         METHODS[method],
         lambda: mlp(subset[0].shape[1:], latent, scale=1 / 127.5, offset=-1, seed=seed),
@@ -184,9 +193,10 @@ def _run(
             weight_decay=_WEIGHT_DECAY,
             penalty_weight=_PENALTY_WEIGHT,
             warmup_steps=_WARMUP_STEPS,
+            constant_rates=None if rates == "ours" else _AUTHORS_RATES,
         ),
         seed=seed,
-        callbacks=[curves, best] if detailed else [best],
+        callbacks=[curves] * detailed + [last] * bool(share) + [best],
     )
     assert best.best_epoch is not None
 
@@ -203,6 +213,7 @@ def _run(
         "uncorrelated": reports["test"].accuracy_at(0),
         "anticorrelated": reports["test"].accuracy_at(-correlation),
         "worst_group_errors": 1 - reports["test"].worst_group_accuracy,
+        **last.found,
     }
     if latent == len(ATTRIBUTES):
         yield {"table": "scores", **_scores(model, faces, seed)}
@@ -230,6 +241,25 @@ def _scores(model: SubspaceModel, faces: Faces, seed: int) -> dict[str, float]:
         x, labels = at_correlation(split, 0, seed)
         arrays += [np.hstack([*model.encode(x).values()]), np.column_stack([*labels.values()])]
     return disentanglement_scores(*arrays, seed=seed)
+
+
+class _LastStep(keras.callbacks.Callback):
+    """The model before any checkpoint is put back: on the test split, and on its own labels."""
+
+    def __init__(self, trained: Split, test: Split, correlation: float) -> None:
+        super().__init__()
+        self._trained, self._test, self._correlation = trained, test, correlation
+        self.found: Row = {}
+
+    def on_train_end(self, logs: dict[str, float] | None = None) -> None:
+        report = shift_report(self._test[1], self.model.predict(self._test[0]))
+        logits, labels = self.model.predict(self._trained[0]), self._trained[1]
+        right = [(logits[name].argmax(axis=1) == y)[y >= 0].mean() for name, y in labels.items()]
+        self.found = {
+            "last_uncorrelated": report.accuracy_at(0),
+            "last_anticorrelated": report.accuracy_at(-self._correlation),
+            "last_on_training_labels": np.mean(right),
+        }
 
 
 class _Curves(keras.callbacks.Callback):
@@ -305,12 +335,23 @@ def _counts(faces: Faces) -> pd.DataFrame:
 
 def run_weak_supervision(profile: Profile) -> dict[str, pd.DataFrame]:
     """Digit pairs with one label a row, and Figure 8, which needs the full profile's CelebA."""
-    faces = load_faces(profile, SIZE) if profile.full else None
-    exclusive = one_label_table(profile)
-    if faces is None:
-        return {"weak_exclusive": exclusive}
-    points = [
-        {"method": method, "correlation": STRONGEST, "seed": seed, "steps": steps, "share": share}
-        for seed, (share, steps), method in product(range(3), _STEPS_BY_SHARE.items(), OBJECTIVES)
-    ]
-    return {"weak_exclusive": exclusive, "weak_shares": run_all(profile, faces, points)["accuracy"]}
+    shares = run_weak_shares(profile) if profile.full else {}
+    return {"weak_exclusive": one_label_table(profile)} | shares
+
+
+def run_weak_shares(profile: Profile) -> dict[str, pd.DataFrame]:
+    """Figure 8, and half of the labels again with the authors' rates."""
+    faces = load_faces(profile, SIZE if profile.full else _QUICK_SIZE)
+    seeds = range(3 if profile.full else 1)
+
+    def table(shares: Sequence[float], methods: Sequence[str], **more: object) -> pd.DataFrame:
+        points = [
+            {"method": method, "correlation": STRONGEST, "seed": seed, "share": share, **more}
+            for seed, share, method in product(seeds, shares, methods)
+        ]
+        return run_all(profile, faces, points)["accuracy"]
+
+    ours = table(_SHARES, OBJECTIVES, steps=_WEAK_STEPS)
+    theirs = table([0.5], ["mi", "cmi"], steps=_AUTHORS_STEPS, rates="theirs")
+    theirs.attrs["settings"] += f"; but plain Adam, at the constant rates {_AUTHORS_RATES}"
+    return {"weak_shares": ours, "weak_rates": theirs}

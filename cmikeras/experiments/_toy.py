@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import linalg, stats
 
 from cmikeras import datasets, evaluation
 from cmikeras._core.attributes import CONTINUOUS
@@ -22,12 +22,24 @@ from cmikeras.experiments._sweep import sweep
 STEPS = 3000
 BATCH_SIZE = 128
 GAUSSIAN_WEIGHT = 20.0  # Table 1 treats the penalty as a hard constraint.
-SCORES_WARMUP = 1400  # At correlation 0.95 the loss looks settled before the subspaces are.
+# At correlation 0.95 a batch of 128 holds six rows that break it, and the loss looks settled
+# before the subspaces are.
+SCORES_BATCH, SCORES_WARMUP = 2048, 800
+# MI follows its authors: it starts from the identity, and is all but a hard constraint. From a
+# random start or with a lower weight, it stops far from independence.
+MI_BATCH = 2000
+MI_RECIPE = Recipe(
+    STEPS, learning_rate=3e-4, penalty_weight=100, warmup_steps=0, pack=50, head_steps=3
+)
 TEST_ROWS = 50_000
-SETTINGS = f"linear encoder from a random start, batch {BATCH_SIZE}, {STEPS} steps, cosine decay"
+SETTINGS = (
+    f"linear encoder, {STEPS} steps, cosine decay; MI from the identity, with batch {MI_BATCH}, "
+    "packs of 50, weight 100, 3 further steps of the heads and rate 0.0003; the others from a "
+    "random start"
+)
 _OWN_SETTINGS = {
-    "toy_gaussian": f", penalty weight {GAUSSIAN_WEIGHT:g}",
-    "toy_scores": f", warm-up {SCORES_WARMUP} steps",
+    "toy_gaussian": f"batch {BATCH_SIZE} and weight {GAUSSIAN_WEIGHT:g}; seed 0",
+    "toy_scores": f"batch {SCORES_BATCH} and a warm-up of {SCORES_WARMUP} steps",
 }
 
 
@@ -44,17 +56,29 @@ def _train(
     correlation: float,
     penalty_weight: float = 5.0,
     warmup_steps: int | None = None,
+    batch_size: int = BATCH_SIZE,
+    seed: int = 0,
     **task: Any,
 ) -> keras.Model:
     count, kind = task["attributes"], CONTINUOUS if task.get("continuous") else 2
+    recipe = Recipe(STEPS, penalty_weight=penalty_weight, warmup_steps=warmup_steps)
+    if method == "mi":
+        recipe, batch_size = MI_RECIPE, MI_BATCH
+
+    def encoder() -> keras.Model:
+        model = mlp((count,), count, hidden=(), seed=seed)
+        if method == "mi":
+            model.set_weights([np.eye(count), np.zeros(count)])
+        return model
+
     return train(
         METHODS[method],
-        lambda: mlp((count,), count, hidden=()),
+        encoder,
         {f"s{index + 1}": kind for index in range(count)},
-        datasets.toy_task(correlation, batch_size=BATCH_SIZE, seed=0, **task),
+        datasets.toy_task(correlation, batch_size=batch_size, seed=100 * seed, **task),
         architecture="linear",
-        recipe=Recipe(STEPS, penalty_weight=penalty_weight, warmup_steps=warmup_steps),
-        seed=0,
+        recipe=recipe,
+        seed=seed,
     )
 
 
@@ -100,15 +124,21 @@ def regress(method: str, penalty_weight: float = GAUSSIAN_WEIGHT) -> list[dict[s
     return rows
 
 
-def score(method: str, warmup_steps: int = SCORES_WARMUP) -> dict[str, float]:
-    """Table 5: train on ten correlated noisy attributes, and score on clean independent ones."""
-    model = None
-    if method != "true_inverse":
-        model = _train(method, 0.95, warmup_steps=warmup_steps, attributes=10, noise_variance=1.668)
+def score(method: str, seed: int) -> dict[str, float]:
+    """Table 5: train on ten correlated noisy attributes, and score on clean independent ones.
+
+    "true_inverse" and "whitening" are the closed forms of CMI and of MI among Gaussians.
+    """
+    kernel, task = np.eye(10), {"attributes": 10, "noise_variance": 1.668}
+    if method == "whitening":
+        kernel = linalg.inv(linalg.sqrtm(0.95 + (0.05 + 1.668) * np.eye(10)))
+    elif method != "true_inverse":
+        options: Config = {"warmup_steps": SCORES_WARMUP, "batch_size": SCORES_BATCH, **task}
+        kernel = _train(method, 0.95, seed=seed, **options).encoder.get_weights()[0]
     arrays = []
-    for seed in (1, 2):
-        x, classes = _draw(0.0, 1000, seed, attributes=10, noise_variance=0.1)
-        arrays += [x if model is None else np.hstack(list(model.encode(x).values())), classes]
+    for part in (1, 2):
+        x, classes = _draw(0.0, 1000, part, attributes=10, noise_variance=0.1)
+        arrays += [x @ kernel, classes]
     return evaluation.disentanglement_scores(*arrays, seed=0)
 
 
@@ -121,7 +151,8 @@ def run_toy(profile: Profile) -> dict[str, pd.DataFrame]:
         tasks = itertools.product(((2, 0.8), (2, 0.95), (4, 0.8), (10, 0.8)), (0.25, 1.0, 4.0))
         grid = [(m, *task, noise, False) for task, noise in tasks for m in OBJECTIVES]
         sweeps["toy_grid"] = classify, [dict(zip(keys, point, strict=True)) for point in grid]
-        sweeps["toy_scores"] = score, {"method": ["cmi", "mi", "base", "true_inverse"]}
+        seeded = [*itertools.product(OBJECTIVES, range(3)), ("whitening", 0), ("true_inverse", 0)]
+        sweeps["toy_scores"] = score, [{"method": name, "seed": seed} for name, seed in seeded]
     sweeps["toy_mixed"] = classify, [dict(zip(keys, point, strict=True)) for point in mixed]
     sweeps["toy_gaussian"] = regress, {"method": OBJECTIVES if profile.full else ["cmi"]}
     tables = {}
@@ -129,6 +160,6 @@ def run_toy(profile: Profile) -> dict[str, pd.DataFrame]:
         tables[title] = sweep(function, points, directory=profile.runs("toy"), version=SETTINGS)
         rows = "1,000 + 1,000" if function is score else f"{TEST_ROWS:,}"
         data = f"generated afresh for each batch; {rows} test points"
-        own = _OWN_SETTINGS.get(title, "")
-        tables[title].attrs = {"data": data, "settings": f"{SETTINGS}{own}, seed 0"}
+        own = _OWN_SETTINGS.get(title, f"batch {BATCH_SIZE}; seed 0")
+        tables[title].attrs = {"data": data, "settings": f"{SETTINGS}, with {own}"}
     return tables
