@@ -13,6 +13,7 @@ from pathlib import Path
 import keras
 import numpy as np
 from keras import ops
+from scipy import special
 from sklearn.metrics import r2_score, roc_auc_score
 from tqdm import tqdm
 
@@ -32,6 +33,7 @@ from cmikeras.estimators._cure import balancing
 from cmikeras.estimators._linear import fit_linear, scales_of
 from cmikeras.evaluation._folds import Pair
 from cmikeras.evaluation._labelling import Labelling
+from cmikeras.evaluation._stake import pair_counts
 from cmikeras.models._training.compat import all_layers
 
 _PASSES, _MIN_STEPS = 3, 100
@@ -81,17 +83,20 @@ class FineTuning:
 
 
 def _merit(outputs: Outputs, held: Labelling) -> float:
-    """The AUC, or the variance explained, with the groups balanced. No threshold sways it."""
-    weights, found = balancing(held), []
+    """The AUC or the variance explained, without the link. No threshold sways it."""
+    levels, found = held.crossed()[0] + 1, []
     for name in held.targets:
         known = held.groups.labels[name] >= 0
         classes, scores = held.groups.labels[name][known], outputs[name][known]
         if held.is_numeric:
-            found.append(r2_score(held.numbers[name][known], scores, sample_weight=weights[known]))
+            weights = balancing(held)[known]
+            found.append(r2_score(held.numbers[name][known], scores, sample_weight=weights))
         elif len(present := np.unique(classes)) > 1:
-            scores = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
-            marks = classes[:, None] == present
-            found.append(roc_auc_score(marks, scores[:, present], sample_weight=weights[known]))
+            # Overlap weights. Under group weights, a handful of rare rows would decide.
+            inverse = 1 / (pair_counts(classes, levels[known]) + 0.5)
+            weights = (inverse / inverse.sum(axis=0))[classes, levels[known]]
+            marks, scores = classes[:, None] == present, special.log_softmax(scores, axis=1)
+            found.append(roc_auc_score(marks, scores[:, present], sample_weight=weights))
     return float(np.mean(found or 0))
 
 

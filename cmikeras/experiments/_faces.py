@@ -108,7 +108,7 @@ def _drawn_faces() -> Path:
 
 
 def run_all(profile: Profile, faces: Faces, points: Sequence[Config]) -> dict[str, pd.DataFrame]:
-    """Run each point: `method`, `correlation`, `seed` and `steps`; maybe `share`, `latent`, `rates`.
+    """Run each point: `method`, `correlation`, `seed`, `steps`; maybe `share`, `latent`, `rates`.
 
     Every run gives rows of the table "accuracy". One without a `share` at the strongest correlation
     adds "curves", "groups", "confusion" and "audit", or "scores" if it has one code per attribute.

@@ -3,9 +3,10 @@
 python tests/benchmarks/real_images.py DATA RUNS [TASK ...] [--store notebooks/results]
 
 DATA holds celeba/ (img_align_celeba and the official label files), houses/ (Ahmed and Moustafa,
-2016) and cebab.csv.gz. `compare` gets 5,000 faces of CelebA's training part, or 5,000 reviews, and
-its models are scored on the official test part. The recipe was chosen on earrings, with the faces
-of the validation part. The houses are cross-validated.
+2016) and cebab.csv.gz. `compare` gets 8,000 faces of CelebA's training part, and its model is scored
+on up to 700 of each group from the other two parts. The recipe was chosen on earrings, with other
+faces of the training part. For the reviews it gets the training part, and is scored on the test
+part. The houses are cross-validated.
 """
 
 import functools
@@ -18,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 import cmikeras
 
 RESNET, MINILM = "hf://timm/resnet18.a1_in1k", "hf://sentence-transformers/all-MiniLM-L6-v2"
-ROWS, SEEDS = 5000, 2
+ROWS, SCORED, SEEDS = 8000, 700, 2
 QUIET = {"overwrite": True, "progress": False}
 WAYS = {
     "frozen": {"methods": "joint"},
@@ -48,10 +49,11 @@ def scores(found, truth, nuisance):
     }
 
 
-def face_attribute(target, seed, folder, out, part=2):
+def face_attribute(target, seed, folder, out):
     images, labels = faces(folder)
     seen = labels[labels.part == 0].sample(ROWS, random_state=seed)[["file", target, "Male"]]
-    new, options = labels[labels.part == part], {"encoder": RESNET, "image_size": 64, "seed": seed}
+    new = labels[labels.part > 0].groupby([target, "Male"]).head(SCORED)
+    options = {"encoder": RESNET, "image_size": 64, "seed": seed}
     for way, more in WAYS.items():
         roles = {"target": target, "nuisance": "Male", "out": out / way}
         result = cmikeras.compare(images, seen, **roles, **options, **more, **QUIET)
@@ -63,7 +65,7 @@ def face_attribute(target, seed, folder, out, part=2):
 def reviews(seed, folder, out):
     frame = read(folder, "cebab.csv.gz").dropna(subset=["food", "service"])
     seen = frame[frame.split == "train"][["text", "review", "food", "service"]]
-    seen, new = seen.sample(min(ROWS, len(seen)), random_state=seed), frame[frame.split == "test"]
+    new = frame[frame.split == "test"]
     roles = {"target": "food", "nuisance": "service", "text": "text", "subject": "review"}
     for way, more in list(WAYS.items())[:2]:
         result = cmikeras.compare(
