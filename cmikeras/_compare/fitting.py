@@ -78,9 +78,8 @@ class Job:
         candidate = self.candidates[name]
         prepared, method, numeric = None, candidate.method, self.plan.labelling.is_numeric
         if candidate.takes != "raw":
-            balance = self.fine_tuning and balance_for(
-                method.penalty, method.balance, numeric=numeric
-            )
+            balance = balance_for(method.penalty, method.balance, numeric=numeric)
+            balance = balance if self.fine_tuning else None  # All methods then share their rows.
             prepared = prepare(balance) if prepare else self._prepare(fold, balance)
         estimator = candidate.make(prepared and prepared.encoder)  # type: ignore[arg-type]
         rows = np.concatenate([fold.train, fold.validation])

@@ -163,7 +163,7 @@ def _columns_beside(
             "`features` (--features) adds columns to images or an array. Received: a table, all of "
             "whose columns are features already. Leave some out with `ignore` (--ignore)."
         )
-    found = []
+    found: list[tuple[Column, pd.Series]] = []
     for name, table in sources.find("features", names).items():
         fates = {other: "" for other in table.frame.columns if other != name}
         if name not in uses:

@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -82,7 +83,7 @@ class Frozen:
         with bar, open_store(self.key and f"embeddings/{self.key}") as cache:
             for start in range(0, count, _GATHERED):
                 if progress and bar.disable and start % (8 * _GATHERED) == 0 < count - _GATHERED:
-                    print(f"Embedding: {start:,} of {count:,} rows", flush=True)
+                    print(f"Embedding: {start:,} of {count:,} rows", file=sys.stderr)
                 gathered = list(itertools.islice(rows, _GATHERED))
                 keys = [row_digest(row) for row in gathered]
                 for batch in _missing(cache, dict(zip(keys, gathered, strict=True))):

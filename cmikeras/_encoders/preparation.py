@@ -184,11 +184,9 @@ class Backbone:
                 f"folder, or for images a Keras model. Received: {choice!r}."
             )
         if isinstance(choice, keras.Model):
-            choice = copy_encoder(choice, 0)
-            choice = keras.Model(
-                choice.inputs[0], keras.layers.Flatten(name="embedding")(choice.outputs[0])
-            )
-            choice.trainable = False
+            own = copy_encoder(choice, 0)
+            own = keras.Model(own.inputs[0], keras.layers.Flatten(name="embedding")(own.outputs[0]))
+            own.trainable, choice = False, own
         found = cls.of(choice, inputs, progress=progress)
         return dataclasses.replace(found, features=dataclasses.replace(found.features, notes=()))
 

@@ -173,7 +173,7 @@ class _Run:
             variable.assign(value)
 
         def is_done() -> bool:
-            is_stuck = bool(merits) and len(merits) - np.argmax(merits) > _PATIENCE
+            is_stuck = bool(merits) and len(merits) - int(np.argmax(merits)) > _PATIENCE
             return len(merits) == len(parts) or is_stuck
 
         about, done = (

@@ -45,6 +45,16 @@ def test_a_model_whose_decisions_are_apart_still_predicts_and_monitors(fixtures)
     assert mix.share["no", "hill"] == pytest.approx(0.742, abs=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_fine_tuned_model_with_columns_beside_its_images_still_predicts(fixtures):
+    pixels = np.full((3, 8, 8, 3), 100, "uint8")
+    pixels[1:, ..., 2] = 108
+    columns = {"age": [40, 40, 70], "ward": ["east"] * 3}
+    model = cmikeras.load(fixtures / "compare_model_5_both.keras")
+    table = model.predict(pixels, columns, probabilities=True)
+    np.testing.assert_allclose(table.marked_probability_1, [0.0024, 0.5523, 0.9037], atol=2e-3)
+
+
 @pytest.mark.parametrize(
     ("version", "expected", "error"),
     [

@@ -59,6 +59,12 @@ def images(random, rows, folder):
     return {"data": folder, "labels": frame, "subject": "patient", "image_size": 8} | network
 
 
+def both(random, rows, folder):
+    given = images(random, rows, folder)
+    given["labels"] = table(random, rows, folder)["data"].assign(file=given["labels"].file)
+    return given | {"features": ["income", "town", "carer"]}
+
+
 def unpacked(name, content):
     """The file, and all that is packed inside it."""
     if not content.startswith(b"PK"):
@@ -105,7 +111,7 @@ def written(draw, rows, folder):
     return files
 
 
-@pytest.mark.parametrize("draw", [table, texts, images])
+@pytest.mark.parametrize("draw", [table, texts, images, both])
 def test_no_member_holds_a_row_or_grows_with_the_rows(draw, tmp_path):
     """A vocabulary can fill up to 8,192 categories or 16,384 terms; here the common ones are few.
 

@@ -3,10 +3,10 @@
 python tests/benchmarks/real_images.py DATA RUNS [TASK ...] [--store notebooks/results]
 
 DATA holds celeba/ (img_align_celeba and the official label files), houses/ (Ahmed and Moustafa,
-2016) and cebab.csv.gz. `compare` gets 8,000 faces of CelebA's training part, and its model is scored
-on up to 700 of each group from the other two parts. The recipe was chosen on earrings, with other
-faces of the training part. For the reviews it gets the training part, and is scored on the test
-part. The houses are cross-validated.
+2016) and cebab.csv.gz. `compare` gets 8,000 faces of CelebA's training part, and its model is
+scored on up to 700 of each group from the other two parts. The recipe was chosen on earrings, with
+other faces of the training part. For the reviews it gets the training part, and is scored on the
+test part. The houses are cross-validated.
 """
 
 import functools
