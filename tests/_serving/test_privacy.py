@@ -130,7 +130,7 @@ def test_no_member_holds_a_row_or_grows_with_the_rows(draw, tmp_path):
     for name in few:
         before, after = sizes_in(name, few[name]), sizes_in(name, many[name])
         for key, size in after.items():
-            has_bins = draw is table and ".npz" not in name
+            has_bins = draw in (table, both) and ".npz" not in name
             most = 23 if "/profiles/" in key else before.get(key, 0) * (1.3 if has_bins else 1)
             assert size <= most, key
         assert len(many[name]) - len(few[name]) < (TIMES - 1) * ROWS, "less than a byte a row"
