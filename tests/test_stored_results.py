@@ -32,13 +32,15 @@ def test_toy_cmi_reaches_the_true_inverse():
 
 
 def test_toy_scores_match_table_5():
-    ours = stored("toy_scores").set_index("method")
+    ours = stored("toy_scores").groupby("method").mean()
     published = [0.605, 0.477, 0.975, 0.998, 1, 1, 0.025, 0.027, 0.002, 0.149]
     names = ["irs", "sap", "mig", "dci_disentanglement", "beta_vae", "factor_vae"]
     names += ["gaussian_total_correlation", "gaussian_wasserstein_correlation"]
     names += ["gaussian_wasserstein_correlation_norm", "mutual_info_score"]
     assert ours.loc["true_inverse", names].tolist() == pytest.approx(published, abs=0.03)
-    assert ours.mig["base"] < ours.mig["mi"] < ours.mig["cmi"] < ours.mig["true_inverse"] - 0.1
+    assert ours.mig["base"] < 0.2 and ours.mig["mi"] >= 0.85 and ours.mig["cmi"] >= 0.9
+    found = ours.gaussian_total_correlation
+    assert [found["whitening"], found["mi"]] == pytest.approx([0.485] * 2, abs=0.05)
 
 
 def test_digit_pairs_survive_the_shift_with_every_seed():

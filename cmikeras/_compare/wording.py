@@ -67,6 +67,8 @@ def _leaning(verdict: Verdict) -> str:
             "at stake."
         )
     if not verdict.is_linked:
+        if verdict.labelling.counts.mean() < SMALL_GROUP:
+            return f"No leaning shows, but these rows are too few to show a link between {pair}."
         return f"No. The rows show no link between {pair}, so there is none to lean on."
     return (
         f"No leaning shows. {pair} are linked, but it would lose no more than chance without "
@@ -229,8 +231,8 @@ def _regrouping(verdict: Verdict) -> Iterator[str]:
         if not set(judged[name]) <= set(given.get(name, ())):
             yield (
                 f"The levels of {name!r} are too many or too small to judge one by one. So they "
-                f"form {len(judged[name])} pools, by how they go with the target, and the groups "
-                "are each class in each pool. groups.csv lists the single levels."
+                f"form {len(judged[name])} pools, by how they go with the target, and those "
+                "stand in for the levels. groups.csv lists the single ones."
             )
         elif len(judged[name]) < len(given[name]):
             rare = _listed([repr(each) for each in given[name] if each not in judged[name]])

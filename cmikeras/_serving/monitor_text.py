@@ -51,7 +51,7 @@ def _drift(drift: dict[str, dict]) -> list[str]:
     if not drift:
         return ["Drift by column needs a model of this release. Run `compare` again."]
     table = pd.DataFrame.from_dict(drift, orient="index").head(_LISTED)
-    table["drifted"] = table["drifted"].map({True: "yes", False: ""})
+    table["drifted"] = table["drifted"].map({True: "yes", False: "no"})
     lines = [
         "Drift: the share of the rows that would have to change to match the training rows.",
         table.to_string(float_format="{:.3f}".format),

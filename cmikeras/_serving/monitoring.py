@@ -146,7 +146,7 @@ def _strangers(rows: NewRows, card: Card) -> float | None:
     """The share of the rows whose nuisance has a level that training lacked, if they tell."""
     table, found = rows.table, []
     for name, levels in card.nuisances.items():
-        are_ranges = any(" to " in level or level.startswith("pool 1 of") for level in levels)
+        are_ranges = any(" to " in level or level.startswith("pool 1 (") for level in levels)
         if table is not None and table.find(name) and not are_ranges:
             with warnings.catch_warnings(action="ignore"):  # It would take them for errors.
                 places = known_classes(table, name, levels)

@@ -176,8 +176,8 @@ class Labelling:
         return np.hstack(parts), np.bincount(codes[codes >= 0], minlength=levels)
 
     def _with_pools(self, codes: np.ndarray, pools: np.ndarray) -> "Labelling":
-        names = [f"pool {at} of {size}" for at, size in enumerate(np.bincount(pools), 1)]
-        names = [f"{name} level{'s' * (not name.endswith(' 1'))}" for name in names]
+        sizes = enumerate(np.bincount(pools), 1)
+        names = [f"pool {at} ({size} level{'s' * (size != 1)})" for at, size in sizes]
         name = " and ".join(self.nuisances)
         return self.only(self.targets)._with(name, np.append(pools, -1)[codes], names)
 

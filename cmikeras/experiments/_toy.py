@@ -38,7 +38,8 @@ SETTINGS = (
     "random start"
 )
 _OWN_SETTINGS = {
-    "toy_gaussian": f"batch {BATCH_SIZE} and weight {GAUSSIAN_WEIGHT:g}; seed 0",
+    "toy_gaussian": f"batch {BATCH_SIZE}; but all at weight {GAUSSIAN_WEIGHT:g}, "
+    "and MI without packs or further steps, at the usual rate; seed 0",
     "toy_scores": f"batch {SCORES_BATCH} and a warm-up of {SCORES_WARMUP} steps",
 }
 
@@ -62,8 +63,8 @@ def _train(
 ) -> keras.Model:
     count, kind = task["attributes"], CONTINUOUS if task.get("continuous") else 2
     recipe = Recipe(STEPS, penalty_weight=penalty_weight, warmup_steps=warmup_steps)
-    if method == "mi":
-        recipe, batch_size = MI_RECIPE, MI_BATCH
+    if method == "mi":  # Under the authors' recipe, the codes of numbers shrink to nothing.
+        recipe, batch_size = recipe if kind == CONTINUOUS else MI_RECIPE, MI_BATCH
 
     def encoder() -> keras.Model:
         model = mlp((count,), count, hidden=(), seed=seed)
