@@ -176,7 +176,7 @@ class Labelling:
         return np.hstack(parts), np.bincount(codes[codes >= 0], minlength=levels)
 
     def _with_pools(self, codes: np.ndarray, pools: np.ndarray) -> "Labelling":
-        sizes = enumerate(np.bincount(pools), 1)
+        sizes = enumerate(np.bincount(pools).tolist(), 1)
         names = [f"pool {at} ({size} level{'s' * (size != 1)})" for at, size in sizes]
         name = " and ".join(self.nuisances)
         return self.only(self.targets)._with(name, np.append(pools, -1)[codes], names)
