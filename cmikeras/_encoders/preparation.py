@@ -203,6 +203,12 @@ class Backbone:
             return [whole(Subset(self.inputs.x, rows)).astype(self.model.model.inputs[0].dtype)]
         return [self.text_model.batch(self.inputs.x[name].iloc[rows]) for name in self._prose]
 
+    @property
+    def lengths(self) -> np.ndarray | None:
+        """Each row's characters, if `model` takes texts."""
+        found = [self.inputs.x[name].str.len().to_numpy() for name in self._prose]
+        return np.sum(found, axis=0) if self.text_model else None
+
     def with_model(self, model: Frozen, progress: bool) -> "Backbone":
         """With the rows embedded by a fine-tuned copy of `model`."""
         key, name = run_key({"x": [self.features.key, model.key]}), self.features.name

@@ -40,6 +40,7 @@ _PASSES, _MIN_STEPS = 3, 100
 _RATE, _TRANSFORMER_RATE = 1e-3, 5e-5  # The heads learn at the first.
 _BATCH, _TRANSFORMER_BATCH = 64, 32
 _WEIGHT_DECAY = 0.05
+_POOL = 8  # Batches.
 _CHECKS, _MOST_STEPS_A_CHECK, _PATIENCE = 4, 500, 3
 
 
@@ -138,7 +139,13 @@ class _Run:
         steps = self.tuning.steps or max(_MIN_STEPS, _PASSES * len(rows) // size)
         random = np.random.default_rng(self.tuning.seed)
         passes = [random.permutation(rows) for _ in range(math.ceil(steps * size / len(rows)))]
-        return np.concatenate(passes)[: steps * size].reshape(steps, size)
+        order, lengths = np.concatenate(passes)[: steps * size], self.tuning.backbone.lengths
+        if lengths is None:
+            return order.reshape(steps, size)
+        # Texts of like length share a batch, which spares most of the padding.
+        pools = np.arange(len(order)) // (_POOL * size)
+        batches = order[np.lexsort([lengths[order], pools])].reshape(steps, size)
+        return batches[np.lexsort([random.random(steps), pools[::size]])]
 
     def _compiled(self, encoder: keras.Model, rate: float, steps: int) -> keras.Model:
         specs = self.tuning.backbone.model_inputs(self.fold[1][:1])
@@ -228,10 +235,19 @@ class _Run:
     def _loss(self) -> Callable[[Tensor, Tensor], Tensor]:
         if self.labelling.is_numeric:
             return _squared_error
-        trained = self._learned.at(self.fold[0])
-        mix = trained.mix() if self.balance != "weights" else np.ones(trained.counts.shape)
-        prior = np.log(mix.ravel() / mix.sum() + 0.5 / len(trained), dtype="float32")
-        return functools.partial(_joint_loss, sizes=self._sizes, prior=prior)
+        mix = self._mix if self.balance != "weights" else np.ones_like(self._mix)
+        priors = np.log([mix, mix * self._boosts], dtype="float32")
+        return functools.partial(_joint_loss, sizes=self._sizes, priors=priors)
+
+    @functools.cached_property
+    def _mix(self) -> np.ndarray:
+        return self._learned.at(self.fold[0]).mix().ravel() + 0.5 / len(self.fold[0])
+
+    @property
+    def _boosts(self) -> np.ndarray:
+        """Each group's weight in the joint model. Without, a rare one would shape no feature."""
+        boosts = self._mix ** (-0.5 * (self.balance == "joint"))
+        return boosts / (boosts @ self._mix)
 
     @functools.cached_property
     def _learned(self) -> Labelling:
@@ -253,7 +269,9 @@ class _Run:
         labels, weights = self._learned.groups.labels, np.ones(len(self.labelling), "float32")
         if self.labelling.is_numeric:
             labels = {n: self._scales[n].standard(self.labelling.numbers[n]) for n in self._sizes}
-        if self.balance == "weights":
+        if self.balance == "joint":
+            weights[:] = np.append(self._boosts, 1)[self._learned.groups.numbers]
+        elif self.balance == "weights":
             weights[self.fold[0]] = balancing(self.labelling.at(self.fold[0]))
         return np.column_stack(list(labels.values())).astype("float32"), weights
 
@@ -295,9 +313,13 @@ def _squared_error(wanted: Tensor, outputs: Tensor) -> Tensor:
     return ops.sum(ops.where(is_gap, 0.0, outputs - ops.where(is_gap, 0.0, wanted)) ** 2, axis=1)
 
 
-def _joint_loss(labels: Tensor, logits: Tensor, *, sizes: Sizes, prior: np.ndarray) -> Tensor:
-    """Minus the log probability of the labels that a row has. The prior explains their link."""
+def _joint_loss(labels: Tensor, logits: Tensor, *, sizes: Sizes, priors: np.ndarray) -> Tensor:
+    """Minus the log probability of the labels that a row has. The prior explains their link.
+
+    The second prior is for rows with every label, which come weighted.
+    """
     heads = dict(zip(sizes, split(logits, list(sizes.values())), strict=True))
+    prior = ops.where(ops.all(labels >= 0, axis=1, keepdims=True), priors[1], priors[0])
     scores = group_scores(heads, sizes) + prior
     classes = np.array(list(group_labels(sizes).values()), "float32")
     labels = ops.expand_dims(labels, -1)

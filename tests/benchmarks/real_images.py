@@ -5,8 +5,8 @@ python tests/benchmarks/real_images.py DATA RUNS [TASK ...] [--store notebooks/r
 DATA holds celeba/ (img_align_celeba and the official label files), houses/ (Ahmed and Moustafa,
 2016) and cebab.csv.gz. `compare` gets 8,000 faces of CelebA's training part, and its model is
 scored on up to 700 of each group from the other two parts. The recipe was chosen on earrings, with
-other faces of the training part. For the reviews it gets the training part, and is scored on the
-test part. The houses are cross-validated.
+other faces of the training part. For the reviews it gets 3,000 of the training part, and is scored
+on the test part. The houses are cross-validated.
 """
 
 import functools
@@ -65,7 +65,7 @@ def face_attribute(target, seed, folder, out):
 def reviews(seed, folder, out):
     frame = read(folder, "cebab.csv.gz").dropna(subset=["food", "service"])
     seen = frame[frame.split == "train"][["text", "review", "food", "service"]]
-    new = frame[frame.split == "test"]
+    seen, new = seen.sample(3000, random_state=seed), frame[frame.split == "test"]
     roles = {"target": "food", "nuisance": "service", "text": "text", "subject": "review"}
     for way, more in list(WAYS.items())[:2]:
         result = cmikeras.compare(
