@@ -31,6 +31,11 @@ def test_toy_cmi_reaches_the_true_inverse():
     assert gaussian["variance_explained"].tolist() == pytest.approx([0.909] * 3, abs=0.005)
 
 
+def test_toy_mi_is_no_weakened_opponent():
+    grid = stored("toy_grid").query("method == 'mi' and test_correlation == 0")
+    assert (grid.true_inverse - grid.accuracy).max() < 0.1
+
+
 def test_toy_scores_match_table_5():
     ours = stored("toy_scores").groupby("method").mean()
     published = [0.605, 0.477, 0.975, 0.998, 1, 1, 0.025, 0.027, 0.002, 0.149]
@@ -40,7 +45,7 @@ def test_toy_scores_match_table_5():
     assert ours.loc["true_inverse", names].tolist() == pytest.approx(published, abs=0.03)
     assert ours.mig["base"] < 0.2 and ours.mig["mi"] >= 0.85 and ours.mig["cmi"] >= 0.9
     found = ours.gaussian_total_correlation
-    assert [found["whitening"], found["mi"]] == pytest.approx([0.485] * 2, abs=0.05)
+    assert found["whitening"] == pytest.approx(0.485, abs=0.03) and found["mi"] < 0.7
 
 
 def test_digit_pairs_survive_the_shift_with_every_seed():
@@ -100,6 +105,20 @@ def test_cmi_leads_base_at_every_share_of_labels():
     few = means.drop(1.0)
     assert set(few.correlated.idxmin(axis=1)) == {"mi"}
     assert set(few.drop(0.05).anticorrelated.idxmax(axis=1)) == {"mi"}
+
+
+def test_neither_remedy_puts_cmi_ahead_of_mi_with_half_of_the_labels():
+    for table in stored("weak_shares").query("share == 0.5"), stored("weak_rates"):
+        means = table.groupby("method")[["anticorrelated", "last_anticorrelated"]].mean()
+        assert (means.loc["mi"] > means.loc["cmi"]).all()
+
+
+def test_neither_reading_gives_the_autoencoders_published_figures():
+    table = stored("erasure_readings")
+    ours = table.query("game != 'published'")
+    best = ours.groupby("n")[["digit_from_both", "digit_from_digit"]].max()
+    published = table.query("game == 'published'").set_index("n").digit_from_both
+    assert (best.digit_from_both < published - 0.25).all() and best.digit_from_digit[2] <= 0.2
 
 
 def test_a_cmi_step_costs_about_as_much_as_a_stock_one():

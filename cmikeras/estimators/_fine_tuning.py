@@ -17,7 +17,7 @@ from scipy import special
 from sklearn.metrics import r2_score, roc_auc_score
 from tqdm import tqdm
 
-from cmikeras import distribute
+from cmikeras import __version__, distribute
 from cmikeras._core.attributes import split
 from cmikeras._core.devices import whole_batch
 from cmikeras._core.files import atomic_path
@@ -278,7 +278,9 @@ class _Run:
     @functools.cached_property
     def _path(self) -> Path | None:
         rows = [self.labelling.digest, self.balance, *self.fold]
-        key = run_key({"run": self.tuning.key, "rows": rows, "keras": keras.__version__})
+        key = run_key(
+            {"run": self.tuning.key, "rows": rows, "with": [__version__, keras.__version__]}
+        )
         return self.tuning.store and self.tuning.store / f"fine-tuning-{key}.npz"
 
     def _read(self) -> tuple[list[float], list[np.ndarray], list[np.ndarray]]:

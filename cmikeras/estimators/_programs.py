@@ -76,7 +76,7 @@ class _Program:
         if recipe.constant_rates:
             encoder, head, adversary = (keras.optimizers.Adam() for _ in recipe.constant_rates)
             model.compile(encoder, head_optimizer=head, adversary_optimizer=adversary)
-        else:  # At rate 1, each optimizer shows its own factor.
+        else:  # At rate 1 and for one step, each optimizer shows its own factors.
             model.compile(learning_rate=1.0, decay_steps=1, weight_decay=recipe.weight_decay)
         self._optimizers = [getattr(model, name) for name in model._optimizer_names]
         self._unused = [(v, v.numpy()) for each in self._optimizers for v in each.variables]
@@ -85,6 +85,7 @@ class _Program:
         self._schedules = [
             (
                 schedule.initial_learning_rate,
+                schedule.decay_steps,
                 self._as_variable((schedule, "initial_learning_rate")),
                 self._as_variable((schedule, "decay_steps")),
             )
@@ -107,8 +108,8 @@ class _Program:
     def load(self, values: list[np.ndarray], settings: list[object], recipe: Recipe) -> None:
         """Overwrite every variable, so that nothing is left of an earlier run."""
         pairs = [*zip(self._state + self._settings, values + settings, strict=True), *self._unused]
-        for factor, rate, steps in self._schedules:
-            pairs += [(rate, factor * recipe.learning_rate), (steps, recipe.steps)]
+        for factor, length, rate, steps in self._schedules:
+            pairs += [(rate, factor * recipe.learning_rate), (steps, length * recipe.steps)]
         for variable, value in pairs:
             variable.assign(np.asarray(value, variable.dtype))
         for optimizer, rate in zip(self._optimizers, recipe.constant_rates or (), strict=False):

@@ -190,10 +190,11 @@ class SubspaceModel(AttributeModel):
                 "Set the decay on that optimizer instead."
             )
         steady = functools.partial(adam, decay_steps=decay_steps, kind=SteadyAdam)
+        of_heads = decay_steps and decay_steps * (1 + self.head_steps)  # Each of theirs counts.
         optimizers = {
             "optimizer": optimizer
             or steady(learning_rate, beta_1=momentum, boost_narrow=True, annealed_decay=decay),
-            "head_optimizer": head_optimizer or steady(learning_rate),
+            "head_optimizer": head_optimizer or steady(learning_rate, decay_steps=of_heads),
             "adversary_optimizer": adversary_optimizer
             or steady(3 * learning_rate, beta_1=0.5, annealed_decay=0.2),
         }

@@ -6,6 +6,7 @@ import pytest
 from cmikeras.datasets import colored_mnist
 from cmikeras.experiments import _erasure, stored
 from cmikeras.experiments._erasure import CONFIGURATIONS, FULL, RUN, measure
+from cmikeras.experiments._erasure_readings import OneEpochGame
 
 
 @pytest.mark.parametrize("make", [_erasure.convolutional, _erasure.shared_shape])
@@ -124,3 +125,14 @@ def test_the_stored_ablation_shows_what_heads_and_projection_add():
     for name in "no_projection", "no_projection_narrow":
         assert worse.color_from_digit[name] > 0.03 and worse.swap_color[name] < -0.01
         assert worse.color_from_digit_nonlinear[name] > 0.09
+
+
+def test_the_unfinished_game_goes_on_from_where_it_stopped():
+    random = np.random.default_rng(0)
+    color = random.integers(2, size=2000)
+    x = random.normal(size=(2000, 3)) + np.outer(2 * color - 1, [2, 0, 0])
+    eraser, kept = OneEpochGame(), []
+    for _ in range(12):
+        eraser.adapt(x, {"color": color})
+        kept.append(eraser.matrix[0, 0])
+    assert kept[0] != kept[1] and kept[-1] < 0.05

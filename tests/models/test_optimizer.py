@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from cmikeras.models import SubspaceModel
 from cmikeras.models._training.optimizer import SteadyAdam
 
 
@@ -22,3 +23,13 @@ def test_without_momentum_it_takes_the_steps_of_stock_adam(sparse, options):
         ends.append(table.numpy())
     assert np.abs(ends[1]).max() > 0.05
     np.testing.assert_allclose(*ends, atol=1e-6)
+
+
+def test_the_heads_rate_lasts_through_their_further_steps():
+    encoder = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])
+    model = SubspaceModel(encoder, {"a": 2, "b": 2}, penalty=None, head_steps=3)
+    model.compile(learning_rate=1.0, decay_steps=4, run_eagerly=True)
+    labels = {"a": np.arange(8) % 2, "b": np.arange(8) // 4}
+    model.fit(np.eye(8, 2), labels, batch_size=4, verbose=0)
+    rates = [float(each.learning_rate) for each in (model.optimizer, model.head_optimizer)]
+    assert rates == pytest.approx([0.5, 0.5])
