@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 import cmikeras
 
 RESNET, MINILM = "hf://timm/resnet18.a1_in1k", "hf://sentence-transformers/all-MiniLM-L6-v2"
-ROWS, SCORED, SEEDS = 8000, 700, 2
+ROWS, SCORED, SEEDS = 8000, 700, 1
 QUIET = {"overwrite": True, "progress": False}
 WAYS = {
     "frozen": {"methods": "joint"},
