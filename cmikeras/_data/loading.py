@@ -64,7 +64,8 @@ def load_task(
         raise ValueError(f"`text` (--text) needs a table as `data`. Received: {sources.name}.")
     subject_column = sources.find("subject", None if subject is False else subject)
     uses = sources.uses | dict.fromkeys(subject_column, "subject")
-    targets, nuisances = _label_columns(sources, uses, target, nuisance, attributes)
+    taken = [*uses, *sources.find("features", features)]
+    targets, nuisances = _label_columns(sources, taken, target, nuisance, attributes)
     if len(subject_column) > 1 or subject_column.keys() & {*targets, *nuisances}:
         raise ValueError(f"`subject` must be one column, and no label. Received: {subject!r}.")
     uses |= dict.fromkeys(targets, "target") | dict.fromkeys(nuisances, "nuisance")

@@ -61,6 +61,12 @@ def test_both_beat_either_alone(scans, tmp_path):
     assert both.table.auc["base"] > max(each.table.auc["base"] for each in (image, columns)) + 0.08
 
 
+def test_without_a_target_the_other_labels_are_predicted(scans, tmp_path):
+    options = {"encoder": frozen_encoder(), "methods": "base", "cv": 2, "progress": False}
+    result = cmikeras.compare(*scans[:2], features=COLUMNS, out=tmp_path, **options)
+    assert list(cmikeras.load(result.model).classes) == ["site", "ill"]
+
+
 def test_the_result_follows_the_table(result, scans, tmp_path):
     folder, table, pixels = scans
     model, some = cmikeras.load(result.model), table.iloc[::-3].drop(columns=["ill", "site"])
