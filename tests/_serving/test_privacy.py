@@ -5,6 +5,7 @@ import json
 import zipfile
 
 import h5py
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,7 +63,9 @@ def images(random, rows, folder):
 def both(random, rows, folder):
     given = images(random, rows, folder)
     given["labels"] = table(random, rows, folder)["data"].assign(file=given["labels"].file)
-    return given | {"features": ["income", "town", "carer"]}
+    layers = [keras.layers.Conv2D(2, 1, trainable=False), keras.layers.GlobalAveragePooling2D()]
+    encoder = keras.Sequential([keras.Input((8, 8, 3)), *layers])
+    return given | {"features": ["income", "town", "carer"], "encoder": encoder}
 
 
 def unpacked(name, content):
