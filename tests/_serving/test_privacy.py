@@ -114,6 +114,14 @@ def written(draw, rows, folder):
     return files
 
 
+def assert_nothing_planted_shows(few, many):
+    for name, content in [*few.items(), *many.items()]:
+        plain = content.lower().replace(b"\0", b"")  # NumPy stores four bytes a letter.
+        assert not [each for each in PLANTED if each in plain], name
+        if name.endswith(".json"):
+            assert b"987653" not in plain and b"123457" not in plain, name
+
+
 @pytest.mark.parametrize("draw", [table, texts, images, both])
 def test_no_member_holds_a_row_or_grows_with_the_rows(draw, tmp_path):
     """A vocabulary can fill up to 8,192 categories or 16,384 terms; here the common ones are few.
@@ -122,11 +130,7 @@ def test_no_member_holds_a_row_or_grows_with_the_rows(draw, tmp_path):
     """
     few, many = (written(draw, rows, tmp_path / str(rows)) for rows in (ROWS, TIMES * ROWS))
     assert few.keys() == many.keys() and "model.keras/calibration.npz/format.npy" in few
-    for name, content in [*few.items(), *many.items()]:
-        plain = content.lower().replace(b"\0", b"")  # NumPy stores four bytes a letter.
-        assert not [each for each in PLANTED if each in plain], name
-        if name.endswith(".json"):
-            assert b"987653" not in plain and b"123457" not in plain, name
+    assert_nothing_planted_shows(few, many)
     if draw is not images:
         assert any(b"leeds" in each or b"word3" in each for each in few.values())
 
@@ -137,3 +141,17 @@ def test_no_member_holds_a_row_or_grows_with_the_rows(draw, tmp_path):
             most = 23 if "/profiles/" in key else before.get(key, 0) * (1.3 if has_bins else 1)
             assert size <= most, key
         assert len(many[name]) - len(few[name]) < (TIMES - 1) * ROWS, "less than a byte a row"
+
+
+def test_a_network_trained_on_images_with_columns_holds_no_row(tmp_path):
+    """Each further bin adds a row of weights, so this starts where the bins grow slowly."""
+
+    def trained(*given):
+        return both(*given) | {"encoder": "mlp"}
+
+    rows = TIMES * ROWS
+    few, many = (written(trained, each, tmp_path / str(each)) for each in (rows, TIMES * rows))
+    assert few.keys() == many.keys() and any(b"leeds" in each for each in few.values())
+    assert_nothing_planted_shows(few, many)
+    for name in few:
+        assert len(many[name]) - len(few[name]) < (TIMES - 1) * rows, "less than a byte a row"
